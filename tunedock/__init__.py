@@ -1,0 +1,12 @@
+"""What every part of tunedock shares, and its command line."""
+
+import os
+
+# Libraries read these when they are imported, so they are set before any part loads.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_DISABLE_UPDATE_CHECK="1",
+    # Otherwise transformers asks a service on the hub to convert any model that has no safetensors file.
+    DISABLE_SAFETENSORS_CONVERSION="1",
+)

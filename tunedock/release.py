@@ -1,0 +1,36 @@
+"""The release file: the small, committed description of one archive."""
+
+from pathlib import Path
+
+from pydantic import PositiveInt
+
+from tunedock.recipe import TaskName
+from tunedock.schema import Digest, Name, Schema, Stored
+
+
+class GateResult(Schema):
+    """How closely the archive followed the trained model."""
+
+    rows: int
+    label_agreement: float
+    largest_probability_gap: float
+
+
+class Release(Stored):
+    name: Name
+    task: TaskName
+    digest: Digest
+    """The archive's SHA-256."""
+    size: PositiveInt
+    """The archive's size in bytes."""
+    archive_format: PositiveInt
+    labels: list[str]
+    scores: dict[str, float]
+    """The archive's own scores on the gate's rows; empty if there were none."""
+    gate: GateResult
+    base_model: str
+    base_revision: str | None
+
+    def archive_beside(self, release_file: Path) -> Path:
+        """Where `package` put the archive. Its name holds the digest, so no version overwrites another."""
+        return release_file.with_name(f"{self.name}-{self.digest[:12]}.mar")

@@ -1,0 +1,29 @@
+"""Settings that a stack hands to `tunedock serve`, with the defaults that both share."""
+
+import re
+from typing import Annotated
+
+from pydantic import Field
+
+from tunedock.errors import UserError
+from tunedock.schema import Schema
+
+KEYS_VARIABLE = "TUNEDOCK_API_KEYS"
+
+
+class Batching(Schema):
+    workers: Annotated[int, Field(ge=1, le=64)] = 1
+    """Model processes, each with its own copy of the weights and an equal share of the cores."""
+    batch_size: Annotated[int, Field(ge=1, le=256)] = 32
+    """The most requests that a worker takes at once."""
+    # TorchServe treats 0 as unset, and then waits 100 ms.
+    batch_delay_ms: Annotated[int, Field(ge=1, le=10_000)] = 2
+    """How long a request waits for others to join its batch."""
+
+
+def split_keys(text: str) -> list[str]:
+    """API keys are separated by commas or white space."""
+    keys = re.findall(r"[^,\s]+", text)
+    if not all(key.isascii() and key.isprintable() for key in keys):
+        raise UserError("An API key holds a character that an HTTP header cannot carry. Use printable ASCII.")
+    return keys
