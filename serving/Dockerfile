@@ -1,0 +1,36 @@
+# The serving image. It holds no model: pods read archives from the store.
+#
+#   docker build -f serving/Dockerfile -t tunedock-serving .
+#
+# For GPUs, add --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cu130
+ARG BASE=python:3.11.14-slim-bookworm
+FROM ${BASE}
+
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
+
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends openjdk-17-jre-headless \
+    && rm -rf /var/lib/apt/lists/*
+
+# Only torch comes from its own index, so no other package can be swapped through it.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+COPY constraints.txt /source/
+RUN pip install --no-deps --index-url "${TORCH_INDEX}" --constraint /source/constraints.txt torch
+
+# The dependencies are installed over empty packages, so that a change of code rebuilds only the last layer.
+WORKDIR /source
+COPY pyproject.toml ./
+RUN mkdir -p tunedock training/tunedock_training serving/tunedock_serving infra/tunedock_infra \
+    && pip install --constraint constraints.txt '.[serve]'
+
+COPY tunedock tunedock
+COPY serving/tunedock_serving serving/tunedock_serving
+RUN pip install --no-deps --force-reinstall . && rm -rf build ./*.egg-info
+
+USER 10001:10001
+WORKDIR /tmp
+# torch looks up the user's name, and this user has no entry in /etc/passwd.
+ENV HOME=/tmp USER=tunedock HF_HUB_OFFLINE=1
+EXPOSE 8080
+ENTRYPOINT ["tunedock"]
+CMD ["serve", "--help"]

@@ -1,0 +1,1 @@
+"""The HTTP front of TorchServe: keys, limits, readiness, errors and metrics."""

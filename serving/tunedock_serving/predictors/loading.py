@@ -1,0 +1,55 @@
+"""Reading a transformers model from a folder, with no network and none of the folder's code."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+
+from tunedock.errors import UserError
+
+# Its reports and progress bars describe things that are checked here and raised as errors.
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+_LOCAL: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
+
+
+def load_config(folder: Path) -> Any:
+    try:
+        return transformers.AutoConfig.from_pretrained(folder, **_LOCAL)
+    except (OSError, ValueError) as error:
+        raise _unreadable("config", folder, error) from None
+
+
+def load_weights(model_class: Any, folder: Path, **config: Any) -> tuple[Any, list[str]]:
+    """The model in float32, and the names of the weights that the folder did not supply, which are random."""
+    try:
+        model, report = model_class.from_pretrained(
+            folder, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True, **_LOCAL, **config
+        )
+    except (OSError, ValueError, SafetensorError) as error:
+        raise _unreadable("weights", folder, error) from None
+    # Nothing is generated step by step, so a decoder's attention cache would only take memory.
+    model.config.use_cache = False
+    return model, sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
+
+
+def load_tokenizer(folder: Path) -> Any:
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **_LOCAL)
+    except (OSError, ValueError) as error:
+        raise _unreadable("tokenizer", folder, error) from None
+    # With no vocabulary file, transformers builds a tokenizer that turns every word into the unknown token.
+    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise UserError(f"{folder} has no usable tokenizer.json. Save the model's tokenizer beside its weights.")
+    return tokenizer
+
+
+def _unreadable(part: str, folder: Path, error: Exception) -> UserError:
+    cause = str(error).strip().partition("\n")[0]
+    return UserError(
+        f"Cannot load the model's {part} from {folder}: {cause} "
+        "Use a complete model whose architecture is built into transformers."
+    )

@@ -1,0 +1,160 @@
+"""One TorchServe process: on loopback, with one declared model and nothing remembered between starts."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import ts
+
+from tunedock.errors import UserError
+from tunedock.runtime import KEYS_VARIABLE, Batching
+from tunedock_serving.options import FAILURE_FILE_VARIABLE, ServerOptions
+
+MODEL = "model"
+"""The name that TorchServe knows the model by, and its folder in the store."""
+EPOCH = "01/01/1980 00:00:00"
+"""The creation time in every TorchServe manifest that is written, which keeps archives reproducible."""
+RESPONSE_TIMEOUT_SECONDS = 300
+_STARTUP_TIMEOUT_SECONDS = 1800
+
+
+def queue_size(options: ServerOptions) -> int:
+    return max(256, 4 * options.workers * options.batch_size)
+
+
+@dataclass(frozen=True)
+class TorchServe:
+    process: asyncio.subprocess.Process
+    scratch: Path
+    inference_url: str
+    management_url: str
+
+    def failure(self) -> str | None:
+        """Why this server will never answer again, if that is so."""
+        with contextlib.suppress(FileNotFoundError):
+            return (self.scratch / "failure").read_text(encoding="utf-8")
+        if self.process.returncode is not None:
+            return f"TorchServe ended with status {self.process.returncode}; its log is above."
+        return None
+
+    def authorization(self, api: str) -> dict[str, str]:
+        """The header for the `inference` or `management` API, whose tokens TorchServe writes as it starts."""
+        return {"Authorization": f"Bearer {json.loads((self.scratch / 'key_file.json').read_bytes())[api]['key']}"}
+
+
+def model_folder(scratch: Path) -> Path:
+    return scratch / "store" / MODEL
+
+
+@contextlib.asynccontextmanager
+async def running(scratch: Path, options: ServerOptions) -> AsyncIterator[TorchServe]:
+    """Runs TorchServe on the model in `model_folder(scratch)`, and ends it and its workers afterwards."""
+    _register(model_folder(scratch), options)
+    inference, management, metrics, grpc_inference, grpc_management, worker = _free_ports(6)
+    settings = {
+        "inference_address": f"http://127.0.0.1:{inference}",
+        "management_address": f"http://127.0.0.1:{management}",
+        "metrics_address": f"http://127.0.0.1:{metrics}",
+        "grpc_inference_address": "127.0.0.1",
+        "grpc_inference_port": grpc_inference,
+        "grpc_management_address": "127.0.0.1",
+        "grpc_management_port": grpc_management,
+        "initial_worker_port": worker,
+        # Its tokens keep other users of this machine out. Only the gateway sees them, so they need not expire.
+        "token_expiration_min": 100 * 365 * 24 * 60,
+        "enable_metrics_api": "false",
+        "metrics_mode": "prometheus",
+        "disable_system_metrics": "true",
+        "decode_input_request": "false",
+        "job_queue_size": queue_size(options),
+        "max_response_size": 2**28,
+        "number_of_netty_threads": 1,
+        "allowed_urls": "none",
+        "model_store": "store",
+        "load_models": MODEL,
+    }
+    (scratch / "config.properties").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    home = Path(ts.__file__).parent
+    process = await asyncio.create_subprocess_exec(
+        find_java(),
+        *("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Xmx512m"),
+        f"-Dmodel_server_home={home.parent}",
+        f"-Djava.io.tmpdir={scratch}",
+        f"-Dlog4j.configurationFile={Path(__file__).with_name('log4j2.xml').as_uri()}",
+        *("-cp", str(home / "frontend" / "*"), "org.pytorch.serve.ModelServer"),
+        *("--python", sys.executable, "-f", "config.properties", "-ncs"),
+        cwd=scratch,
+        env=_environment(scratch, options),
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.DEVNULL,
+        # Ctrl-C must reach only the gateway, which drains first.
+        start_new_session=True,
+    )
+    try:
+        yield TorchServe(process, scratch, f"http://127.0.0.1:{inference}", f"http://127.0.0.1:{management}")
+    finally:
+        # It keeps nothing worth saving. Its workers are in its process group.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        await process.wait()
+
+
+def find_java() -> str:
+    """The Java that set-up put in this environment for want of another, or else the machine's."""
+    homes = [Path(sys.prefix, "java"), os.environ.get("JAVA_HOME")]
+    folders = [*(f"{home}/bin" for home in homes if home), os.environ.get("PATH", os.defpath)]
+    java = shutil.which("java", path=os.pathsep.join(folders))
+    if java is None:
+        raise UserError("TorchServe needs Java 17 or later. Install it, or run `make install`, which needs no root.")
+    return java
+
+
+def model_settings(batching: Batching) -> dict[str, int]:
+    return {
+        "minWorkers": batching.workers,
+        "maxWorkers": batching.workers,
+        "batchSize": batching.batch_size,
+        "maxBatchDelay": batching.batch_delay_ms,
+        "responseTimeout": RESPONSE_TIMEOUT_SECONDS,
+        "startupTimeout": _STARTUP_TIMEOUT_SECONDS,
+    }
+
+
+def _register(folder: Path, options: ServerOptions) -> None:
+    """Declares the model with the installed handler: the archive's copy of the code is never run here."""
+    (folder / "settings.yaml").write_text(json.dumps(model_settings(options)))
+    model = {
+        "modelName": MODEL,
+        "modelVersion": "1",
+        "handler": "tunedock_serving.handler",
+        "configFile": "settings.yaml",
+    }
+    description = {"runtime": "python", "archiverVersion": ts.__version__, "createdOn": EPOCH, "model": model}
+    (folder / "MAR-INF").mkdir()
+    (folder / "MAR-INF" / "MANIFEST.json").write_text(json.dumps(description))
+
+
+def _environment(scratch: Path, options: ServerOptions) -> dict[str, str]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = str(options.threads or max(1, cores // options.workers))
+    inherited = {key: value for key, value in os.environ.items() if key != KEYS_VARIABLE and not key.startswith("TS_")}
+    return inherited | {
+        FAILURE_FILE_VARIABLE: str(scratch / "failure"),
+        "OMP_NUM_THREADS": threads,
+        "MKL_NUM_THREADS": threads,
+        "TOKENIZERS_PARALLELISM": "false",
+        "HF_HUB_OFFLINE": "1",
+    }
+
+
+def _free_ports(count: int) -> list[int]:
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]

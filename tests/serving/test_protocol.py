@@ -1,0 +1,42 @@
+import contextlib
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tunedock_serving.gateway.backend import split_into_jobs
+from tunedock_serving.predictors.base import group_by_length
+from tunedock_serving.protocol import RequestError, parse_body
+
+keys = st.sampled_from(["text", "instances", "full", "other"])
+values = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.text(st.characters()),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner),
+)
+
+
+@given(st.binary() | values.map(lambda value: json.dumps(value).encode()))
+def test_any_body_is_refused_or_gives_texts_that_a_tokenizer_takes(body):
+    with contextlib.suppress(RequestError):
+        assert all(text.encode() for text in parse_body(body).texts)
+
+
+@pytest.mark.parametrize(
+    "body", [b'\xef\xbb\xbf["caf\xc3\xa9"]', '["café"]'.encode("utf-16"), b'[{"text": "caf\\u00e9"}]']
+)
+def test_bodies_as_clients_write_them(body):
+    assert parse_body(body).texts == ["café"]
+
+
+@given(st.lists(st.integers(1, 6000)))
+def test_jobs_keep_every_text_in_order(lengths):
+    texts = ["x" * length for length in lengths]
+    assert [text for job in split_into_jobs(texts) for text in job] == texts
+
+
+@given(st.lists(st.integers(1, 512)))
+def test_groups_cover_every_text_within_the_budget(lengths):
+    groups = list(group_by_length(lengths, 1024, 24))
+    assert sorted(index for group in groups for index in group) == list(range(len(lengths)))
+    assert all(len(group) * max(lengths[index] for index in group) <= 1024 for group in groups)
