@@ -1,0 +1,37 @@
+"""Published models, downloaded from the hub."""
+
+import json
+import subprocess
+
+import pytest
+from transformers import pipeline
+
+from tests.support.commands import package, predictions, tunedock, write_recipe
+from tests.support.models import REVIEWS, ROOT
+from tests.support.servers import started
+from tunedock_training.base_model import fetch_base_model
+
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
+
+def test_the_example_recipe_tells_good_from_bad(tmp_path):
+    with started("run", ROOT / "recipes" / "sentiment.yaml", cwd=tmp_path) as server:
+        body = '["The movie was so good", "The movie was so bad"]'
+        url = f"{server.wait_ready(seconds=300).url}/v1/models/sentiment:predict"
+        command = ["curl", "--noproxy", "*", "-H", "Content-Type: application/json", "-d", body, url]
+        good, bad = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert good > 0.9 and bad < 0.1
+
+
+def test_a_fine_tuned_hub_model_answers_as_its_pipeline_does(tmp_path):
+    rows = predictions(package(SST2, tmp_path, "--name", "sst2"), REVIEWS)[:40]
+    reference = pipeline("text-classification", str(fetch_base_model(SST2).folder))([row["text"] for row in rows])
+    for row, expected in zip(rows, reference, strict=True):
+        assert row["prediction"] == expected["label"]
+        assert row[f"score_{expected['label']}"] == pytest.approx(expected["score"], abs=1e-4)
+
+
+def test_a_published_decoder_trains_and_packages(tmp_path):
+    tunedock("train", write_recipe(tmp_path, "distilbert/distilgpt2", steps=3), "--out", tmp_path / "run")
+    release = json.loads(package(tmp_path / "run", tmp_path / "releases").read_text())
+    assert release["gate"]["label_agreement"] == 1 and len(release["base_revision"]) == 40

@@ -1,0 +1,162 @@
+import csv
+import io
+import json
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.commands import refusal, write_csv, write_recipe
+from tunedock.errors import UserError
+from tunedock.recipe import Layout
+from tunedock_training.data.dataset import find_positive_label
+from tunedock_training.data.examples import Example, read_examples
+from tunedock_training.data.split import split
+from tunedock_training.data.tables import fold
+from tunedock_training.data.writers import write_csv as write_rows
+
+CLEAN = 'text,label\n"Men \'S Shoes, café",1\nNA,0\n"two\nlines",1\nnull,0\n'
+ROWS = [("Men 'S Shoes, café", "1"), ("NA", "0"), ("two\nlines", "1"), ("null", "0")]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="rows.csv", known=None, **layout):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_examples(path, Layout(**layout), known).rows
+
+    return read
+
+
+def delimited(delimiter):
+    return CLEAN.replace(",1", f"{delimiter}1").replace(",0", f"{delimiter}0").replace(",label", f"{delimiter}label")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.rstrip(),
+        delimited(";"),
+        delimited("\t"),
+        delimited("|"),
+        "sep=;\n" + delimited(";"),
+        "Reviews, by label\n\n" + CLEAN,
+        CLEAN.replace("text,label", " Text , LABEL "),
+        CLEAN.replace("NA,0\n", "\n,\nNA, 0.0 ,,\n"),
+        CLEAN.replace("NA,0\n", "text,label\nNA,0\n"),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_same_rows(read, content):
+    assert read(content) == ROWS
+
+
+def test_json_lines_give_the_same_rows(read):
+    lines = [json.dumps({"Text": text, "label": float(label)}) for text, label in ROWS]
+    assert read("\r\n\r\n".join(lines), "rows.jsonl") == ROWS
+
+
+def test_numbered_columns_mean_no_header(read):
+    assert read(delimited("\t").partition("\n")[2], text=0, label=1) == ROWS
+
+
+def test_a_named_encoding_and_delimiter_are_used(read):
+    assert read(delimited("@").encode("cp1252"), encoding="cp1252", delimiter="@") == ROWS
+
+
+def test_spellings_of_one_label_take_the_commonest(read):
+    assert [row.label for row in read("text,label\na,Good\nb,good\nc,good \nd,1.10\ne,1.1\n")] == [
+        *["good"] * 3,
+        *["1.10", "1.1"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (CLEAN.encode("cp1252"), {}, "data.encoding"),
+        (CLEAN, {"encoding": "ansi-ish"}, "not an encoding"),
+        ("", {}, "is empty"),
+        ("text,label\n", {}, "no row with both"),
+        ("text\nonly one column\n", {}, "no column 'label'; it has 'text'"),
+        ("text,label,label\na,b,c\n", {}, "2 columns named 'label'"),
+        ("text,label\nfine,x\nnot, quoted,x\n", {}, "line 3, has 3 cells"),
+        ("text,label\nbroken\nline,x\n", {}, "line 2, has 1 cells"),
+        ('text,label\n"never closed,x\nnext,y\n', {}, "line 2, has a stray double quote"),
+        ('text\tlabel\n"opens\tx\nnext\ty\ncloses"\tx\n', {}, "line 2, seems to swallow"),
+        ("text,label\na,x\nb,x\nc,y\nd,y\n", {"text": 0, "label": 1}, "looks like a header"),
+        ("a,b;x\nc,d;y\n", {"text": 0, "label": 1}, "data.delimiter"),
+        (b"PK\x03\x04rest", {}, "Export it as CSV"),
+        ('{"text": "a", "label": "x"}\n{"text": \n', {"name": "rows.jsonl"}, "line 2, is not a JSON object"),
+        ('{"text": "a", "label": ["x"]}\n', {"name": "rows.jsonl"}, "line 1, has a list"),
+        ('{"text": "\\ud83d", "label": "x"}\n', {"name": "rows.jsonl"}, "surrogate"),
+        (CLEAN, {"known": ["0", "2"]}, "line 2, has the label '1', which the model does not have"),
+    ],
+)
+def test_what_cannot_be_read_safely_is_refused_with_its_cause(read, content, options, message):
+    with pytest.raises(UserError) as error:
+        read(content, **options)
+    assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [([("a", "x"), ("b", "x")], "two or more"), ([(f"t{n}", n) for n in range(50)], "looks like an id")],
+)
+def test_labels_that_cannot_be_learnt_are_refused(tmp_path, rows, message):
+    assert message in refusal("check", write_recipe(tmp_path, data={"train": write_csv(tmp_path / "rows.csv", rows)}))
+
+
+texts = st.text(st.characters(codec="utf-8", exclude_characters="\r\0\ufeff"), min_size=1).map(str.strip).filter(bool)
+
+
+@given(st.lists(st.tuples(texts, st.sampled_from(["x", "y"])), min_size=1), st.sampled_from(",;\t|"))
+def test_any_text_survives_a_csv(tmp_path_factory, rows, delimiter):
+    path = tmp_path_factory.mktemp("csv") / "rows.csv"
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=delimiter).writerows([("text", "label"), *rows])
+    assert read_examples(path, Layout()).rows == rows
+
+
+@given(st.lists(st.builds(Example, st.text("aAb ", min_size=1, max_size=3), st.sampled_from("xyz"))), st.integers(0, 9))
+def test_a_split_loses_nothing_and_leaks_nothing(rows, seed):
+    train, validation = split(rows, 0.3, seed)
+    assert sorted(train + validation) == sorted(rows)
+    assert not {fold(row.text) for row in train} & {fold(row.text) for row in validation}
+    assert {row.label for row in train} == {row.label for row in rows}
+
+
+def test_a_split_is_stratified_and_depends_on_the_seed_alone():
+    rows = [Example(f"{label} {n}", label) for label, count in (("x", 200), ("y", 50)) for n in range(count)]
+    held_out = split(rows, 0.1, seed=0)[1]
+    assert [row.label for row in held_out] == ["x"] * 20 + ["y"] * 5
+    assert set(split(random.Random(0).sample(rows, len(rows)), 0.1, seed=0)[1]) == set(held_out)
+    assert set(split(rows, 0.1, seed=1)[1]) != set(held_out)
+
+
+@pytest.mark.parametrize(
+    ("labels", "named", "expected"),
+    [
+        (["POSITIVE", "NEGATIVE"], None, "POSITIVE"),
+        (["0", "1"], None, "1"),
+        (["-1", "1"], None, "1"),
+        (["1", "2"], None, None),
+        (["ham", "spam"], None, None),
+        (["ham", "spam"], "Spam", "spam"),
+        (["negative", "neutral", "positive"], None, None),
+    ],
+)
+def test_the_positive_label_is_never_guessed_from_order(labels, named, expected):
+    assert find_positive_label(labels, named) == expected
+
+
+def test_text_written_to_a_csv_is_never_a_formula():
+    file = io.StringIO()
+    write_rows([{"=name": cell} for cell in ["=1+1", " @sum(A1)", "-2+3", "-2.5", "plain"]], file)
+    assert file.getvalue().splitlines() == ["'=name", "'=1+1", "' @sum(A1)", "'-2+3", "-2.5", "plain"]

@@ -1,0 +1,83 @@
+"""Building a `.mar` with torch-model-archiver, so that the same model always gives the same bytes."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import tunedock
+import tunedock_serving
+from tunedock.errors import UserError
+from tunedock.manifest import Manifest
+from tunedock.runtime import Batching
+from tunedock_serving.archive import MANIFEST_FILE, MODEL_FOLDER
+from tunedock_serving.torchserve import EPOCH, model_settings
+
+_TORCHSERVE_MANIFEST = "MAR-INF/MANIFEST.json"
+_REQUIREMENTS = ("torch", "transformers", "pydantic", "PyYAML")
+_ENTRY_POINT = '''"""The entry point for a stock TorchServe."""
+
+from tunedock_serving import handler
+
+
+class Handler(handler.Handler):
+    pass
+'''
+
+
+def build_archive(model: Any, tokenizer: Any, manifest: Manifest, archive: Path, scratch: Path) -> None:
+    contents = scratch / "contents"
+    model.save_pretrained(contents / MODEL_FOLDER)
+    tokenizer.save_pretrained(contents / MODEL_FOLDER)
+    manifest.write(contents / MANIFEST_FILE)
+    for package in (tunedock, tunedock_serving):
+        source = Path(package.__path__[0])
+        for module in source.rglob("*.py"):
+            copy = contents / module.relative_to(source.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(module, copy)
+    (scratch / "handler.py").write_text(_ENTRY_POINT)
+    (scratch / "settings.yaml").write_text(json.dumps(model_settings(Batching())))
+    (scratch / "requirements.txt").write_text(
+        "".join(f"{name}=={version(name).partition('+')[0]}\n" for name in _REQUIREMENTS)
+    )
+
+    # The archiver deletes whatever has the model's name in the temporary folder, so it gets one of its own.
+    (scratch / "tmp").mkdir()
+    result = subprocess.run(
+        [
+            *(sys.executable, "-m", "model_archiver.model_packaging", "--archive-format", "zip-store"),
+            *("--model-name", manifest.name, "--version", "1", "--export-path", ".", "--extra-files", "contents"),
+            *("--handler", "handler.py", "--config-file", "settings.yaml", "--requirements-file", "requirements.txt"),
+        ],
+        cwd=scratch,
+        env=os.environ | {"TMPDIR": str(scratch.resolve() / "tmp")},
+        capture_output=True,
+        text=True,
+    )
+    if result.returncode:
+        cause = result.stderr.strip().rpartition("\n")[2]
+        raise UserError(f"torch-model-archiver failed ({cause}). It needs free space of three times the model's size.")
+    shutil.rmtree(contents)
+    built = scratch / f"{manifest.name}.mar"
+    _normalise(built, archive)
+    built.unlink()
+
+
+def _normalise(source: Path, target: Path) -> None:
+    """Copies an archive with its entries in order, and without the times and modes of the machine that built it."""
+    with zipfile.ZipFile(source) as built, zipfile.ZipFile(target, "w") as normal:
+        for name in sorted(built.namelist()):
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = 0o100644 << 16
+            if name == _TORCHSERVE_MANIFEST:
+                normal.writestr(entry, json.dumps(json.loads(built.read(name)) | {"createdOn": EPOCH}))
+                continue
+            entry.file_size = built.getinfo(name).file_size
+            with built.open(name) as content, normal.open(entry, "w") as copy:
+                shutil.copyfileobj(content, copy, 2**20)

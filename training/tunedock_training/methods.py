@@ -1,0 +1,108 @@
+"""Which weights learn, found from a model's structure so that no architecture needs settings of its own."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from safetensors import SafetensorError, safe_open
+from torch import nn
+from transformers.pytorch_utils import Conv1D
+
+from tunedock.errors import UserError
+from tunedock.recipe import Training
+from tunedock_training.base_model import BaseModel
+
+ADAPTER_FILE = "adapter_model.safetensors"
+
+
+def apply_method(model: Any, training: Training, new_weights: Sequence[str]) -> Any:
+    """Returns the model to train. `new_weights` are those that the base model lacked: they always learn."""
+    layers = _layers(model)
+    if training.freeze_layers > len(layers):
+        raise UserError(f"training.freeze_layers is {training.freeze_layers}; this model allows up to {len(layers)}.")
+    head = _head(model, new_weights)
+    locked: list[nn.Module] = layers[: training.freeze_layers]
+
+    if training.method == "lora":
+        candidates = layers[training.freeze_layers :] if layers else [model.base_model]
+        open_modules = {module for layer in candidates for module in layer.modules()}
+        targets = {
+            name: module
+            for name, module in model.named_modules()
+            if module in open_modules and isinstance(module, nn.Linear | Conv1D) and name not in head
+        }
+        if not targets:
+            raise UserError("training.freeze_layers locks every layer. Lower it, or use `method: head`.")
+        config = LoraConfig(
+            r=training.lora.rank,
+            lora_alpha=training.lora.alpha,
+            lora_dropout=training.lora.dropout,
+            target_modules=list(targets),
+            modules_to_save=head,
+            fan_in_fan_out=any(isinstance(module, Conv1D) for module in targets.values()),
+        )
+        return get_peft_model(model, config)
+
+    if training.method == "head":
+        locked = [model.base_model]
+    elif training.freeze_embeddings:
+        locked += [child for name, child in model.base_model.named_children() if _embeds(name, child)]
+    for module in locked:
+        module.requires_grad_(False)
+    for name in head:
+        model.get_submodule(name).requires_grad_(True)
+    return model
+
+
+def save_trained(model: Any, base: BaseModel, folder: Path) -> None:
+    """LoRA leaves a standard PEFT adapter with the head inside it, and the other methods a whole model."""
+    if isinstance(model, PeftModel):
+        model.peft_config["default"].base_model_name_or_path = base.name
+        model.save_pretrained(str(folder), save_embedding_layers=False)
+        model.config.save_pretrained(folder)
+        (folder / "README.md").unlink(missing_ok=True)
+    else:
+        model.save_pretrained(folder)
+
+
+def attach_adapter(model: Any, folder: Path) -> PeftModel:
+    """PEFT passes over weights whose names it does not know, which would leave the base model answering."""
+    config = LoraConfig.from_pretrained(str(folder))
+    config.base_model_name_or_path = model.name_or_path
+    adapted = get_peft_model(model, config)
+    expected = set(get_peft_model_state_dict(adapted, save_embedding_layers=False))
+    try:
+        with safe_open(folder / ADAPTER_FILE, "pt") as file:
+            differing = sorted(expected ^ set(file.keys()))
+    except SafetensorError as error:
+        raise UserError(f"{folder / ADAPTER_FILE} is corrupt ({error}). Restore it, or train again.") from None
+    if differing:
+        raise UserError(
+            f"{folder / ADAPTER_FILE} does not fit its model: {', '.join(differing[:2])} is on only one side. "
+            "Restore the file, or train again."
+        )
+    adapted.load_adapter(str(folder), "default", torch_device="cpu")
+    return adapted
+
+
+def _layers(model: Any) -> list[nn.Module]:
+    """The transformer blocks from the input up; none for a model that reuses one block, as ALBERT does."""
+    count = getattr(model.config, "num_hidden_layers", None)
+    stacks = (each for each in model.base_model.modules() if isinstance(each, nn.ModuleList) and len(each) == count)
+    return list(next(stacks, []))
+
+
+def _head(model: Any, new_weights: Sequence[str]) -> list[str]:
+    """Every module outside the backbone that has weights, and those inside it that start out random."""
+    outside = [
+        name
+        for name, child in model.named_children()
+        if child is not model.base_model and any(True for _ in child.parameters())
+    ]
+    inside = {name.rpartition(".")[0] for name in new_weights if name.partition(".")[0] not in outside}
+    return [*outside, *sorted(inside)]
+
+
+def _embeds(name: str, module: nn.Module) -> bool:
+    return isinstance(module, nn.Embedding) or "embed" in name

@@ -1,0 +1,1 @@
+"""What each task adds to the shared path from a recipe to an archive."""
