@@ -1,0 +1,5 @@
+"""Pulumi's entry point."""
+
+from tunedock_infra.program import main
+
+main()

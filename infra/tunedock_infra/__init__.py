@@ -1,0 +1,1 @@
+"""Pulumi components that put releases on Kubernetes."""

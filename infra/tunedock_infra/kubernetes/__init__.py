@@ -1,0 +1,1 @@
+"""The Kubernetes half, which every target shares."""
