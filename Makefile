@@ -1,0 +1,27 @@
+BIN := .venv/bin
+INPUTS := pyproject.toml constraints.txt scripts/install.sh
+
+.PHONY: install demo lint test test-cluster
+
+install: .venv/.train,infra
+
+demo: .venv/.train
+	$(BIN)/python scripts/demo.py
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: .venv/.dev
+	$(BIN)/pytest $(ARGS)
+
+# Needs root: it runs real pods, in namespaces of its own.
+test-cluster: .venv/.dev
+	tests/cluster/run.sh $(ARGS)
+
+# Each stamp is named after the extras that it stands for.
+.venv/.%: $(INPUTS)
+	scripts/install.sh $*
+	@touch $@

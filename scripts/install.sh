@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Sets up .venv with the named extras, and Java if the machine has none. Needs no root.
+#
+#   scripts/install.sh EXTRAS      such as train, or train,infra
+set -euo pipefail
+cd "$(dirname "$0")/.."
+python=${PYTHON:-python3}
+torch_index=${TORCH_INDEX:-https://download.pytorch.org/whl/cpu}
+
+if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+  echo "error: tunedock needs Python 3.11 or later. Install it, then run: make PYTHON=python3.11" >&2
+  exit 1
+fi
+[ -x .venv/bin/pip ] || "$python" -m venv .venv
+pip_install() { .venv/bin/python -m pip install --disable-pip-version-check --constraint constraints.txt "$@"; }
+
+# PyPI's torch for Linux brings several gigabytes of CUDA, which a machine with no GPU can do without.
+if [ "$(uname)" = Linux ] && ! nvidia-smi --list-gpus >/dev/null 2>&1; then
+  pip_install --quiet --no-deps --retries 0 --timeout 15 --index-url "$torch_index" torch 2>/dev/null ||
+    echo "PyTorch's CPU index did not answer, so torch comes from PyPI."
+fi
+echo "Installing tunedock[$1] into .venv"
+pip_install --quiet --editable ".[$1]"
+
+java_major() { "$1" -version 2>&1 | sed -nE 's/.* version "([0-9]+).*/\1/p'; }
+for java in .venv/java/bin/java "${JAVA_HOME:+$JAVA_HOME/bin/}java"; do
+  major=$(java_major "$java" || true)
+  [ "${major:-0}" -lt 17 ] || exit 0
+done
+echo "Installing Java 17 into .venv/java"
+pip_install --quiet py-rattler
+.venv/bin/python scripts/conda_install.py .venv/java 'openjdk 17.*'
