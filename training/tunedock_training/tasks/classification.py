@@ -28,7 +28,8 @@ def new_model(base: BaseModel, labels: Sequence[str]) -> tuple[Any, list[str]]:
     model, new_weights = load_weights(Classifier.model_class, base.folder, config=config)
     if not keeps_head:
         # A head of the right size for other labels would start out confidently wrong.
-        output = [module for module in model.modules() if isinstance(module, nn.Linear)][-1]
+        backbone = set(model.base_model.modules())
+        output = [each for each in model.modules() if isinstance(each, nn.Linear) and each not in backbone][-1]
         nn.init.normal_(output.weight, std=0.02)
         if output.bias is not None:
             nn.init.zeros_(output.bias)
