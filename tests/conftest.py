@@ -1,10 +1,11 @@
 import os
+import statistics
 
 import pytest
 from hypothesis import settings
 
-from tests.support.commands import package, tunedock, write_recipe
-from tests.support.models import save_tiny_model
+from tests.support.commands import package, predictions, tunedock, write_recipe
+from tests.support.models import REVIEWS, save_tiny_model
 
 os.environ["PULUMI_SKIP_UPDATE_CHECK"] = "true"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -13,12 +14,15 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def base_model(tmp_path_factory):
-    return save_tiny_model(tmp_path_factory.mktemp("models") / "tiny-bert")
+    folder = tmp_path_factory.mktemp("models") / "tiny-bert"
+    return save_tiny_model(folder, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
 
 
 def _train(folder, base_model, seed):
-    recipe = write_recipe(folder, base_model, steps=22, learning_rate=0.01, seed=seed)
+    recipe = write_recipe(folder, base_model, {"validation": REVIEWS}, steps=144, learning_rate=0.005, seed=seed)
     tunedock("train", recipe, "--out", folder / "run")
+    # Otherwise a test could not tell whose answer it got.
+    assert statistics.stdev(row["score_positive"] for row in predictions(folder / "run", REVIEWS)[:8]) > 0.03
     return folder / "run"
 
 

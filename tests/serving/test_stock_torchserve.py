@@ -13,11 +13,12 @@ from unittest.mock import Mock
 import httpx
 import pytest
 
-from tests.support.commands import archive_of, predictions, wait_until
+from tests.support.commands import edited_archive, predictions, wait_until
 from tests.support.models import REVIEWS
 from tests.support.servers import free_port
+from tunedock.runtime import Batching
 from tunedock_serving.handler import Handler
-from tunedock_serving.torchserve import find_java
+from tunedock_serving.torchserve import find_java, model_settings
 
 
 @pytest.fixture(scope="module")
@@ -30,14 +31,15 @@ def stock(release, tmp_path_factory):
     assert subprocess.run([python, "-c", "import tunedock_serving"], cwd=folder, capture_output=True).returncode == 1
 
     url = f"http://127.0.0.1:{free_port()}"
-    model = {"marName": archive_of(release).name, "minWorkers": 1, "batchSize": 8, "maxBatchDelay": 2000}
+    # A long delay makes sure of one batch.
+    settings = json.dumps(model_settings(Batching(batch_size=8, batch_delay_ms=5000)))
+    (folder / "sentiment.mar").write_bytes(edited_archive(release, {"settings.yaml": settings}))
     (folder / "config.properties").write_text(
         f"inference_address={url}\nmanagement_address=http://127.0.0.1:{free_port()}\nenable_metrics_api=false\n"
         f"grpc_inference_port={free_port()}\ngrpc_management_port={free_port()}\ndisable_system_metrics=true\n"
-        f"models={json.dumps({'sentiment': {'1': model}})}\n"
     )
     command = [python, "-m", "ts.model_server", "--start", "--foreground", "--ncs", "--disable-token-auth"]
-    command += ["--ts-config", "config.properties", "--model-store", release.parent, "--models", model["marName"]]
+    command += ["--ts-config", "config.properties", "--model-store", ".", "--models", "sentiment.mar"]
     java_home = Path(find_java()).parents[1]
     environment = os.environ | {"TMPDIR": str(folder), "TEMP": str(folder), "JAVA_HOME": str(java_home)}
     log = folder / "log"

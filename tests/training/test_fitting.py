@@ -68,9 +68,9 @@ def test_the_best_checkpoint_is_kept_and_not_the_last(tmp_path, base_model):
     # With its labels turned round, the validation score falls as the model learns.
     flipped = [(text, "positive" if label == "negative" else "negative") for text, label in review_rows()]
     validation = write_csv(tmp_path / "validation.csv", flipped)
-    run = train(tmp_path, base_model, data={"validation": validation}, epochs=6, learning_rate=0.01)
+    run = train(tmp_path, base_model, data={"validation": validation}, epochs=12, learning_rate=0.005)
     by_epoch = [entry["eval_macro_f1"] for entry in record(run)["history"] if "eval_macro_f1" in entry]
-    assert len(by_epoch) == 6 and by_epoch[-1] < max(by_epoch) - 0.1
+    assert len(by_epoch) == 12 and by_epoch[-1] < max(by_epoch) - 0.1
     scores = json.loads(tunedock("evaluate", run, validation, "--json"))
     assert scores["macro_f1"] == pytest.approx(max(by_epoch), abs=0.01)
 

@@ -1,0 +1,7 @@
+ANSWERS = {}
+
+
+def created(kind, name, state):
+    if kind.endswith(":ApiKey"):
+        state["key"] = "generated-key"
+    return name, state

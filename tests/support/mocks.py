@@ -1,0 +1,135 @@
+"""The whole Pulumi program, run against mocks."""
+
+import asyncio
+import contextlib
+import contextvars
+import json
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import pulumi
+from google.protobuf.json_format import MessageToDict
+from pulumi.runtime import mocks, rpc, settings, stack
+
+from tests.support import azure_mocks
+from tunedock.release import GateResult, Release
+from tunedock_infra.program import main
+
+
+def write_release(folder, name="sentiment", digest="a", size=300_000_000, **fields):
+    """A release file with no archive, which is all that a preview has."""
+    values = {
+        "task": "classification",
+        "archive_format": 1,
+        "labels": ["negative", "positive"],
+        "scores": {"accuracy": 0.9},
+        "gate": GateResult(rows=10, label_agreement=1, largest_probability_gap=0),
+        "base_model": "base",
+        "base_revision": None,
+    }
+    path = folder / "releases" / f"{name}.json"
+    Release(name=name, digest=digest * 64, size=size, **values | fields).write(path)
+    return f"releases/{name}.json"
+
+
+def without_secrets(value, reveal=False):
+    """Secrets are dropped, or with `reveal` shown as plain values."""
+    if isinstance(value, dict) and rpc.is_rpc_secret(value):
+        return without_secrets(value["value"], reveal) if reveal else "[secret]"
+    if isinstance(value, dict):
+        return {key: without_secrets(item, reveal) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_secrets(item, reveal) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+@dataclass
+class Resource:
+    kind: str
+    name: str
+    urn: str
+    inputs: dict
+    plain_inputs: dict
+    """What the state would hold in clear."""
+    options: object
+
+
+@dataclass
+class Deployed:
+    resources: list = field(default_factory=list)
+    plain_outputs: dict = field(default_factory=dict)
+    outputs: dict = field(default_factory=dict)
+    messages: list = field(default_factory=list)
+
+    def all(self, kind):
+        return [each for each in self.resources if each.kind.endswith(f":{kind}") and each.options.custom]
+
+    def one(self, kind, name=None):
+        (found,) = (each for each in self.all(kind) if name in (None, each.name))
+        return found
+
+    def waits_for(self, resource):
+        """Every resource that has to exist before this one."""
+        urns = {*resource.options.dependencies, resource.options.provider.rpartition("::")[0]}
+        direct = [each for each in self.resources if each.urn in urns]
+        return direct + [earlier for each in direct for earlier in self.waits_for(each)]
+
+    def differs_from(self, other):
+        """The kinds of resource that one of the two lacks, or gives other inputs."""
+        mine, theirs = ({(each.kind, each.name): each.inputs for each in side.resources} for side in (self, other))
+        return {key[0].rpartition(":")[2] for key in mine | theirs if mine.get(key) != theirs.get(key)}
+
+
+class _Cloud(pulumi.runtime.Mocks):
+    def new_resource(self, args):
+        state = dict(args.inputs)
+        if args.typ.startswith("kubernetes:"):
+            state["metadata"] = {"name": f"{args.name}-0a1b2c3d"} | state.get("metadata", {})
+        return azure_mocks.created(args.typ, args.name, state)
+
+    def call(self, args):
+        return azure_mocks.ANSWERS[args.token.rpartition(":")[2]]
+
+
+class _Recorder(mocks.MockMonitor):
+    def __init__(self, deployed):
+        super().__init__(_Cloud())
+        self.deployed = deployed
+
+    def RegisterResource(self, request):
+        response = super().RegisterResource(request)
+        inputs = MessageToDict(request.object)
+        revealed, plain = without_secrets(inputs, reveal=True), without_secrets(inputs)
+        self.deployed.resources.append(Resource(request.type, request.name, response.urn, revealed, plain, request))
+        return response
+
+    def RegisterResourceOutputs(self, request):
+        if "pulumi:pulumi:Stack::" in request.urn:
+            outputs = MessageToDict(request.outputs)
+            self.deployed.outputs = without_secrets(outputs, reveal=True)
+            self.deployed.plain_outputs = without_secrets(outputs)
+        return super().RegisterResourceOutputs(request)
+
+
+def deploy(folder, config, secrets=None, stack_name="test"):
+    deployed = Deployed()
+    values = {key: value if isinstance(value, str) else json.dumps(value) for key, value in config.items()}
+    values = {f"tunedock:{key}": value for key, value in (values | (secrets or {})).items()}
+    logger = logging.Logger("engine")
+    logger.info = logger.warning = deployed.messages.append
+
+    async def run():
+        monitor = _Recorder(deployed)
+        features = set(monitor.GetDeploymentInfo(None).supportedFeatures)
+        names = {"project": "tunedock", "stack": stack_name, "dry_run": False}
+        settings.reset_options()
+        engine = mocks.MockEngine(logger)
+        settings.configure(mocks.MockSettings(monitor=monitor, monitor_features=features, engine=engine, **names))
+        pulumi.runtime.set_all_config(values, [f"tunedock:{key}" for key in secrets or {}])
+        await stack.run_in_stack(main)
+
+    # Pulumi keeps its settings in the context and takes over the thread's event loop, so each run gets its own.
+    with contextlib.chdir(folder), ThreadPoolExecutor(1) as pool:
+        pool.submit(contextvars.Context().run, asyncio.run, run()).result()
+    return deployed
