@@ -1,18 +1,20 @@
-"""Installs programs from conda-forge into a folder, with neither conda nor root.
+"""Installs programs from conda-forge into a folder, with neither conda nor root."""
 
-Usage: conda_install.py FOLDER SPEC...
-"""
-
+import argparse
 import asyncio
 import sys
 
 import rattler
 
 
-async def install(folder: str, *specs: str) -> None:
+async def install(folder: str, specs: list[str], runs_at: str | None) -> None:
     packages = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(packages, target_prefix=folder, show_progress=sys.stderr.isatty())
+    await rattler.install(packages, folder, alternative_target_prefix=runs_at, show_progress=sys.stderr.isatty())
 
 
 if __name__ == "__main__":
-    asyncio.run(install(*sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    parser.add_argument("specs", nargs="+")
+    parser.add_argument("--runs-at", help="the folder's path when its programs run, if that differs")
+    asyncio.run(install(**vars(parser.parse_args())))

@@ -1,0 +1,161 @@
+"""One stack from `up` to `destroy`, with the real engine and real pods. Each test starts where the last one ended."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import httpx
+import pytest
+from pulumi.automation import CommandError
+
+from tests.support.commands import archive_of, digest_of, predictions, release_with, wait_until, with_other_weights
+from tests.support.engine import Project
+from tests.support.kubernetes import kubectl, objects, ready_pods, service_address, steady_load
+from tests.support.models import REVIEWS
+
+pytestmark = pytest.mark.cluster
+NAMESPACE = "tunedock-test"
+
+
+class Stack(Project):
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.store = folder / "store"
+        self.releases = folder / "releases"
+        self.releases.mkdir()
+        target = {"context": "test", "image": os.environ["TUNEDOCK_TEST_IMAGE"], "store": "store"}
+        self.configure(target="kubernetes", kubernetes=target)
+
+    def use(self, release, with_archive=True, **settings):
+        shutil.copy(release, self.releases / "sentiment.json")
+        for archive in self.releases.glob("*.mar"):
+            archive.unlink()
+        if with_archive:
+            shutil.copy(archive_of(release), self.releases)
+        self.configure(models={"sentiment": {"release": "releases/sentiment.json", "cpu": 0.1, **settings}})
+
+    def url(self, address=None):
+        return f"http://{address or service_address(NAMESPACE, 'sentiment')}/predictions/sentiment"
+
+    def ask(self, body, address=None, key=None):
+        headers = {"Authorization": f"Bearer {key or self.output('api_key')}"}
+        return httpx.post(self.url(address), json=body, headers=headers, trust_env=False)
+
+    def load(self):
+        return steady_load(self.url(), self.output("api_key"))
+
+    def digests_of_pods(self):
+        addresses = ready_pods(NAMESPACE, "sentiment").values()
+        return [self.ask({"text": "good"}, f"{address}:8080").headers["Tunedock-Digest"] for address in addresses]
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    return Stack(tmp_path_factory.mktemp("stack"))
+
+
+def test_a_stack_needs_no_models(stack):
+    assert stack.up()["create"] and stack.output("urls") == {}
+
+
+def test_preview_reports_an_archive_that_is_nowhere(stack, release):
+    stack.use(release, with_archive=False)
+    with pytest.raises(CommandError, match=f"no intact archive {digest_of(release)[:12]}"):
+        stack.preview()
+
+
+def test_up_answers_through_the_service_as_the_run_does(stack, release, run):
+    stack.use(release)
+    stack.up()
+    rows = predictions(run, REVIEWS)
+    served = stack.ask([row["text"] for row in rows]).json()
+    assert served == pytest.approx([row["score_positive"] for row in rows], abs=1e-4)
+    assert stack.ask({"text": "good"}, key="wrong").status_code == 401
+
+
+def test_the_key_is_nowhere_in_clear(stack):
+    plain_outputs = json.dumps({name: each.value for name, each in stack.stack.outputs().items() if not each.secret})
+    workloads = json.dumps(objects("deployments,pods", "--namespace", NAMESPACE))
+    assert stack.output("api_key") not in stack.state_text() + plain_outputs + workloads
+
+
+def test_the_command_in_the_outputs_works_as_it_is(stack):
+    command = ["bash", "-c", stack.output("commands")["sentiment"]]
+    answer = subprocess.check_output(command, cwd=stack.folder, env=stack.shell_environment(), timeout=60)
+    assert json.loads(answer) == stack.ask({"text": "The movie was so good"}).json()
+
+
+def test_a_second_up_changes_nothing(stack):
+    assert stack.up() == {}
+
+
+def test_another_kubeconfig_for_the_same_cluster_replaces_nothing(stack):
+    copy = shutil.copy(os.environ["KUBECONFIG"], stack.folder / "kubeconfig")
+    target = json.loads(stack.stack.get_config("kubernetes").value)
+    stack.configure(kubernetes=target | {"kubeconfig": str(copy)})
+    assert set(stack.preview()) <= {"update"}
+    stack.configure(kubernetes=target)
+
+
+def test_a_deleted_pod_and_a_new_replica_come_back_with_the_model(stack, release):
+    (deleted,) = ready_pods(NAMESPACE, "sentiment")
+    kubectl("delete", "pod", deleted, "--namespace", NAMESPACE, "--wait=false")
+    stack.use(release, replicas=2)
+    stack.up()
+    assert deleted not in ready_pods(NAMESPACE, "sentiment")
+    assert stack.digests_of_pods() == [digest_of(release)] * 2
+
+
+def test_a_new_version_rolls_out_under_load_with_no_failed_request(stack, release, second_release):
+    stack.use(second_release, replicas=2)
+    with stack.load() as outcomes:
+        stack.up()
+        wait_until(lambda: len(objects("pods", "--namespace", NAMESPACE)) == 2)
+    assert set(outcomes) == {digest_of(release), digest_of(second_release)}, outcomes
+    assert stack.digests_of_pods() == [digest_of(second_release)] * 2
+
+
+def test_an_archive_that_was_damaged_after_packaging_is_not_uploaded(stack, release, tmp_path):
+    damaged = release_with(release, archive_of(release).read_bytes() + b" ", tmp_path)
+    archive_of(damaged).write_bytes(b"damaged")
+    stack.use(damaged, replicas=2)
+    with pytest.raises(CommandError, match="is corrupt: its SHA-256"):
+        stack.up()
+    assert len(list(stack.store.iterdir())) == 2
+
+
+@pytest.mark.parametrize("cause", ["is corrupt", "fails its probes"])
+def test_a_bad_archive_fails_up_with_the_cause_while_the_old_one_serves(
+    stack, release, second_release, tmp_path, cause
+):
+    if cause == "is corrupt":
+        bad = release_with(release, archive_of(release).read_bytes()[:50_000], tmp_path)
+    else:
+        bad = with_other_weights(release, second_release, tmp_path)
+    stack.use(bad, replicas=2, rollout_timeout_seconds=60)
+    with stack.load() as outcomes, pytest.raises(CommandError, match=cause):
+        stack.up()
+    assert set(outcomes) == {digest_of(second_release)}, outcomes
+
+
+def test_an_earlier_release_file_is_enough_to_go_back(stack, release):
+    stack.use(release, with_archive=False)
+    stack.up()
+    assert stack.digests_of_pods() == [digest_of(release)]
+
+
+def test_refresh_notices_a_changed_archive_and_up_restores_it(stack, release):
+    stored = stack.store / f"{digest_of(release)}.mar"
+    stored.write_bytes(b"changed")
+    stack.use(release)
+    stack.refresh()
+    assert stack.up() == {"update": 1}
+    assert stored.read_bytes() == archive_of(release).read_bytes()
+
+
+def test_destroy_leaves_only_the_archives(stack):
+    archives = sorted(stack.store.iterdir())
+    stack.stack.destroy()
+    assert NAMESPACE not in kubectl("get", "namespaces") and objects("persistentvolumes") == []
+    assert sorted(stack.store.iterdir()) == archives
