@@ -1,0 +1,41 @@
+"""The command line, and how it ends. A command imports its part only when it runs, so help and errors are quick."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from tunedock.cli import serving, stack, training
+from tunedock.cli.parts import Commands
+from tunedock.errors import UserError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tunedock", description="Fine-tune, package and serve a text model.")
+    commands = Commands(parser)
+    for group in (training, serving, stack):
+        group.add_commands(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        arguments.command(arguments)
+    except UserError as error:
+        message = str(error)
+    except ModuleNotFoundError as error:
+        message = (
+            f"this command needs the package {error.name!r}. "
+            f"In tunedock's folder, run: pip install -c constraints.txt '.[{arguments.extra}]'"
+        )
+    except BrokenPipeError:
+        sys.stdout = None  # The reader, such as `head`, has what it wanted: do not flush at exit.
+        return 141
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    except KeyboardInterrupt:
+        return 130
+    else:
+        return 0
+    print(f"error: {message}", file=sys.stderr)
+    return 1

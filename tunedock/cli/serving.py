@@ -1,0 +1,88 @@
+"""The commands that build and serve archives."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from tunedock.cli.parts import Commands, given_layout, layout_arguments, recipe_arguments, show
+from tunedock.recipe import TaskName, load_recipe
+from tunedock.runtime import KEYS_VARIABLE, Batching
+
+if TYPE_CHECKING:
+    from tunedock_serving.options import ServerOptions
+
+_RELEASES = Path("releases")
+
+
+def add_commands(commands: Commands) -> None:
+    parser = commands.add(package, layout_arguments)
+    parser.add_argument("model", metavar="MODEL", help="a run, a model folder or a hub id")
+    parser.add_argument("--out", type=Path, default=_RELEASES, metavar="DIR", help="default: %(default)s")
+    parser.add_argument("--name", help="the model's name (default: the run's, or one made from MODEL)")
+    parser.add_argument("--task", choices=get_args(TaskName), help="what a model folder or hub model does")
+    parser.add_argument("--data", type=Path, metavar="FILE", help="the gate's rows (default: the run's held-out rows)")
+    parser.add_argument("--positive-label", metavar="LABEL", help="of two labels, the one that list requests score")
+
+    parser = commands.add(serve, _server_arguments, extra="serve")
+    parser.add_argument("archive", type=Path, metavar="ARCHIVE", help="a .mar, or the release file beside it")
+    parser.add_argument("--name", help="the name in the URL (default: the archive's)")
+    parser.add_argument("--digest", help="refuse an archive with any other SHA-256")
+
+    commands.add(run, recipe_arguments, _server_arguments)
+
+
+def _server_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--host", default="127.0.0.1", help=f"any other than loopback needs {KEYS_VARIABLE}")
+    parser.add_argument("--port", type=int, default=8080, help="default: %(default)s; 0 takes a free one")
+    parser.add_argument("--keys-file", type=Path, help="a file of API keys, separated by commas or lines")
+    parser.add_argument("--metrics-port", type=int, help="also give /metrics on this port, without a key")
+    parser.add_argument("--precision", choices=["float32"], default="float32", help="the model's number format")
+    parser.add_argument("--threads", type=int, help="threads for each worker (default: its share of the cores)")
+    parser.add_argument(
+        "--drain-seconds", type=float, default=0, help="after SIGTERM, go on accepting requests for this long"
+    )
+    for name, field in Batching.model_fields.items():
+        description = f"{field.description} (default: %(default)s)"
+        parser.add_argument(f"--{name.replace('_', '-')}", type=int, default=field.default, help=description)
+
+
+def package(arguments: Namespace) -> None:
+    """Build a TorchServe archive and its release file."""
+    from tunedock_training.package import package_model
+
+    release_file, release = package_model(
+        arguments.model,
+        arguments.out,
+        name=arguments.name,
+        positive_label=arguments.positive_label,
+        data=arguments.data,
+        layout=given_layout(arguments),
+    )
+    archive = release.archive_beside(release_file)
+    show({"archive": str(archive), "release": str(release_file), **release.model_dump(include={"scores", "gate"})})
+
+
+def serve(arguments: Namespace) -> None:
+    """Serve an archive over HTTP until stopped."""
+    from tunedock_serving.server import serve_archive
+
+    serve_archive(arguments.archive, _server_options(arguments), name=arguments.name, digest=arguments.digest)
+
+
+def run(arguments: Namespace) -> None:
+    """Train, package and serve."""
+    recipe = load_recipe(arguments.recipe, arguments.set)
+    options = _server_options(arguments)
+    from tunedock_serving.server import serve_archive
+    from tunedock_training.package import package_model
+    from tunedock_training.train import train_recipe
+
+    release_file, _ = package_model(str(train_recipe(recipe, None).folder), _RELEASES)
+    serve_archive(release_file, options)
+
+
+def _server_options(arguments: Namespace) -> "ServerOptions":
+    from tunedock_serving.options import ServerOptions, read_keys
+
+    given = {name: getattr(arguments, name) for name in ServerOptions.model_fields if name != "keys"}
+    return ServerOptions.parse({**given, "keys": read_keys(arguments.keys_file)}, "The command line")
