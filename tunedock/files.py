@@ -14,11 +14,16 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def partial_name(name: str) -> str:
+    """What a file is called while it is being written."""
+    return f".{name}.{secrets.token_hex(4)}.partial"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a temporary path, whose file takes the place of `path` once the block has ended without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    partial = path.with_name(partial_name(path.name))
     try:
         yield partial
         flush_to_disk(partial)

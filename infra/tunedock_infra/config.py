@@ -1,29 +1,69 @@
 """A stack's settings."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
 from tunedock.runtime import Batching
 from tunedock.schema import Name, Schema
+from tunedock_infra.azure.config import AzureTarget
+from tunedock_infra.fields import HostName, Range, Text, matching
 
-Text = Annotated[str, Field(min_length=1)]
+Replicas = Annotated[int, Field(ge=1, le=1000)]
+StoreAddress = Annotated[
+    str,
+    # The caller's Azure token is sent to it.
+    matching(
+        r"https://[a-z0-9]+\.file\.core\.windows\.net/[a-z0-9-]+|(?!\w+://).+",
+        "a folder, or another stack's `store` output",
+    ),
+]
+
+
+class Canary(Schema):
+    release: Path
+    percent: Annotated[float, Field(ge=0, le=100)] = 10
+    """The share of requests that this release answers."""
+    replicas: Replicas = 1
 
 
 class ModelConfig(Batching):
     release: Path
     """The release file, relative to `Pulumi.yaml`."""
-    replicas: Annotated[int, Field(ge=1, le=1000)] = 1
-    """The number of pods."""
+    replicas: Replicas = 1
+    """The number of pods, or with `max_replicas` the fewest."""
+    max_replicas: Replicas | None = None
+    """Turns on autoscaling."""
+    target_in_flight: PositiveFloat = 8
+    """Autoscaling adds pods to keep this many requests queued or running in each."""
     cpu: Annotated[float, Field(ge=0.01)] | None = None
     """Cores reserved for each pod, and shared out as its workers' threads. Unset, one for each worker."""
     memory_gib: PositiveFloat | None = None
     """Each pod's memory. Unset, it follows from the archive's size and the number of workers."""
-    gpu: bool = False
-    """Gives each pod one `nvidia.com/gpu`."""
-    rollout_timeout_seconds: Annotated[int, Field(ge=30)] = 600
-    """How long `pulumi up` waits for new pods to answer before it fails."""
+    pool: Text | None = None
+    """On Azure, the pool to run in. Unset, the only one, or with none the system nodes."""
+    gpu: bool | None = None
+    """Gives each pod one `nvidia.com/gpu`. Unset, it has one if its pool does."""
+    exposure: Literal["private", "internal", "public"] = "private"
+    """Who can connect: the cluster, its network, or the internet."""
+    source_ranges: list[Range] = Field(default_factory=list)
+    """The only addresses that may connect to an `internal` or `public` model."""
+    hostname: HostName | None = None
+    """A DNS name of yours for the model, which goes into its URL and its certificate."""
+    rollout: Literal["surge", "replace"] = "surge"
+    """`replace` stops a pod before it starts the next, which needs no spare GPU."""
+    rollout_timeout_seconds: Annotated[int, Field(ge=30)] | None = None
+    """How long `pulumi up` waits for new pods. Unset, 10 minutes, or on Azure 30, in which a node can start."""
+    canary: Canary | None = None
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.max_replicas is not None and self.max_replicas < self.replicas:
+            raise ValueError(f"max_replicas ({self.max_replicas}) is below replicas ({self.replicas}); raise it")
+        if self.exposure == "private" and (self.source_ranges or self.hostname):
+            raise ValueError("source_ranges and hostname have no effect on a private model; set exposure")
+        return self
 
 
 class KubernetesTarget(Schema):
@@ -35,15 +75,31 @@ class KubernetesTarget(Schema):
     """An image built from `serving/Dockerfile` that the nodes have or can pull."""
     store: Path
     """The folder that archives are copied to."""
-    store_on_nodes: Annotated[str, Field(pattern="^/")] | None = None
+    store_on_nodes: Annotated[str, matching("/.*", "an absolute path")] | None = None
     """Where every node sees that folder. Unset, at the same path."""
+    metrics_namespace: Name = "monitoring"
+    """The namespace whose pods may read the metrics port."""
+    internal_annotations: dict[str, str] = Field(default_factory=dict)
+    """What makes a load balancer internal on this cluster, for `exposure: internal`."""
 
 
 class StackConfig(Schema):
-    target: Literal["kubernetes"]
-    """Where the models run."""
-    kubernetes: KubernetesTarget
+    target: Literal["kubernetes", "azure"]
+    """Where the models run. The setting of the same name describes it."""
+    kubernetes: KubernetesTarget | None = None
+    azure: AzureTarget | None = None
     namespace: Name | None = None
     """The Kubernetes namespace that the stack creates. Unset, `tunedock-` and the stack's name."""
+    source_store: StoreAddress | None = None
+    """Where to copy an archive from if it is neither in this stack's store nor on this machine."""
     models: dict[Name, ModelConfig] = Field(default_factory=dict)
     """The models to serve, each under the name that it gets in URLs."""
+
+    @model_validator(mode="after")
+    def _check_target(self) -> Self:
+        for target in ("kubernetes", "azure"):
+            if target == self.target and getattr(self, target) is None:
+                raise ValueError(f"the target is {target}, so the setting `{target}` is required; add it")
+            if target != self.target and getattr(self, target) is not None:
+                raise ValueError(f"the target is {self.target}, so the setting `{target}` has no effect; remove it")
+        return self

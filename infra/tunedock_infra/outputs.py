@@ -1,16 +1,37 @@
-"""The command that a stack gives for trying a model from a laptop."""
+"""A stack's outputs, which `push`, `prune` and `smoke` also read."""
 
 import shlex
+from collections.abc import Sequence
+
+import pulumi
+
+from tunedock_infra.kubernetes.cluster import Cluster
+from tunedock_infra.settings import Settings
 
 _LOCAL_PORT = 18080
 
 
-def try_command(kubectl: str, stack: str, namespace: str, model: str) -> str:
+def export_access(settings: Settings, cluster: Cluster) -> None:
+    pulumi.export("namespace", settings.namespace)
+    pulumi.export("store", cluster.store)
+    pulumi.export("digests", {model.workload: model.release.digest for model in settings.workloads})
+    pulumi.export("kubectl_options", list(cluster.kubectl_options))
+    if cluster.kubeconfig is not None:
+        pulumi.export("kubeconfig", cluster.kubeconfig)
+    options = None if cluster.kubeconfig is not None else cluster.kubectl_options
+    pulumi.export("commands", {model.name: try_command(settings, options, model.name) for model in settings.models})
+
+
+def try_command(settings: Settings, kubectl_options: Sequence[str] | None, model: str) -> str:
     """The key goes from the stack to curl through a pipe, so it shows in no output, history or process list."""
-    forward = f"{kubectl} --namespace {namespace} port-forward service/{model} {_LOCAL_PORT}:80 >/dev/null"
-    key = f"pulumi stack output api_key --show-secrets --stack {shlex.quote(stack)}"
+    output = f"pulumi stack output --show-secrets --stack {shlex.quote(settings.stack)}"
+    if kubectl_options is None:
+        kubectl = f'config=$(mktemp); {output} kubeconfig >"$config"; kubectl --kubeconfig "$config"'
+    else:
+        kubectl = shlex.join(["kubectl", *kubectl_options])
+    forward = f"{kubectl} --namespace {settings.namespace} port-forward service/{model} {_LOCAL_PORT}:80 >/dev/null"
     request = (
         "curl --silent --fail-with-body --retry 10 --retry-connrefused --retry-delay 1 --header @- "
         f"""--data '{{"text": "The movie was so good"}}' http://127.0.0.1:{_LOCAL_PORT}/predictions/{model}"""
     )
-    return f"({forward} & trap \"kill $!\" EXIT; {key} | sed 's/^/Authorization: Bearer /' | {request})"
+    return f"({forward} & trap \"kill $!\" EXIT; {output} api_key | sed 's/^/Authorization: Bearer /' | {request})"

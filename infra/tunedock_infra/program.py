@@ -1,33 +1,49 @@
 """The Pulumi program: it only wires the parts together."""
 
-from functools import partial
-
 import pulumi
 
 from tunedock.errors import UserError
+from tunedock_infra.certificates import KeyPair
+from tunedock_infra.kubernetes.cluster import Cluster
 from tunedock_infra.kubernetes.existing import existing_cluster
 from tunedock_infra.kubernetes.model import ServedModel
 from tunedock_infra.kubernetes.namespace import ServingNamespace
-from tunedock_infra.outputs import try_command
-from tunedock_infra.resources import ApiKey
-from tunedock_infra.settings import read_api_keys, read_settings
+from tunedock_infra.outputs import export_access
+from tunedock_infra.resources import ApiKey, Authority
+from tunedock_infra.settings import Settings, read_api_keys, read_certificate, read_settings
 
 
 def main() -> None:
     try:
-        settings, keys = read_settings(), read_api_keys()
+        settings, keys, certificate = read_settings(), read_api_keys(), read_certificate()
+        cluster = _cluster(settings)
     except UserError as error:
         raise pulumi.RunError(str(error)) from None
+    for model in settings.workloads:
+        if model.config.rollout == "replace" and model.config.replicas == 1:
+            pulumi.log.info(f"{model.key} has `rollout: replace`, so a change takes it down until its new pod answers.")
+
     if keys is None:
         keys = pulumi.Output.secret(ApiKey("api-key").key.apply(lambda key: [key]))
+    tls: KeyPair | Authority | None = certificate
+    if tls is None and cluster.load_balancers:
+        tls = Authority("authority")
+        pulumi.export("ca_certificate", tls.certificate)
 
-    cluster = existing_cluster(settings.config.kubernetes)
     namespace = ServingNamespace(settings.namespace, cluster, keys)
-    served = {model.name: ServedModel(model, cluster, namespace) for model in settings.models}
+    source = settings.config.source_store
+    served = {model.name: ServedModel(model, cluster, namespace, source, tls) for model in settings.models}
 
-    command = partial(try_command, stack=settings.stack, namespace=settings.namespace)
-    kubectl = pulumi.Output.from_input(cluster.kubectl)
-    pulumi.export("namespace", namespace.name)
     pulumi.export("api_key", keys[0])
     pulumi.export("urls", {name: model.url for name, model in served.items()})
-    pulumi.export("commands", {name: kubectl.apply(partial(command, model=name)) for name in served})
+    export_access(settings, cluster)
+
+
+def _cluster(settings: Settings) -> Cluster:
+    if settings.config.kubernetes:
+        return existing_cluster(settings.config.kubernetes, settings)
+    # Azure's SDK takes seconds to import.
+    from tunedock_infra.azure.target import azure_cluster
+
+    assert settings.config.azure
+    return azure_cluster(settings.config.azure, settings)

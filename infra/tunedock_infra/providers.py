@@ -1,59 +1,101 @@
-"""Pulumi's dynamic providers. Stack state names this module and its classes, so neither may move or be renamed."""
+"""Pulumi's dynamic providers. Stack state names this module and its classes, so neither may move or be renamed.
+
+Deleting any of these resources only forgets it. In particular an archive stays in its store, for a rollback.
+"""
 
 import secrets
+from abc import abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pulumi import dynamic
 
 from tunedock.errors import UserError
+from tunedock_infra import certificates
+from tunedock_infra.azure.image_build import build_image
 from tunedock_infra.stores import open_store
 from tunedock_infra.upload import Upload
 
 Properties = dict[str, Any]
 
 
-class ArchiveProvider(dynamic.ResourceProvider):
-    """Deleting the resource keeps the file, so that an earlier release can be deployed again."""
+class _Provider(dynamic.ResourceProvider):
+    """A resource that is made again, in place, when one of its inputs changes or it has gone stale."""
 
     serialize_as_secret_always = False
+    inputs: ClassVar[tuple[str, ...]] = ()
 
-    def check(self, _olds: Properties, news: Properties) -> dynamic.CheckResult:
+    @abstractmethod
+    def make(self, props: Properties) -> Properties:
+        """Returns the outputs."""
+
+    def is_stale(self, state: Properties) -> bool:
+        return False
+
+    def differs(self, olds: Properties, news: Properties) -> bool:
+        return any(olds.get(key) != news[key] for key in self.inputs)
+
+    def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
+        return dynamic.DiffResult(changes=self.differs(olds, news) or self.is_stale(olds))
+
+    def create(self, props: Properties) -> dynamic.CreateResult:
+        return dynamic.CreateResult(secrets.token_hex(8), props | self.make(props))
+
+    def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(news | self.make(news))
+
+
+class ArchiveProvider(_Provider):
+    inputs = ("digest", "store")
+
+    def check(self, olds: Properties, news: Properties) -> dynamic.CheckResult:
         try:
-            _upload(news).check()
+            if self.differs(olds, news):
+                _upload(news).check(open_store(news["store"]) if isinstance(news["store"], str) else None)
         except UserError as error:
             return dynamic.CheckResult(news, [dynamic.CheckFailure("digest", str(error))])
         return dynamic.CheckResult(news, [])
 
-    def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
-        changed = any(olds[key] != news[key] for key in ("digest", "store"))
-        return dynamic.DiffResult(changes=changed or not olds["intact"])
-
-    def create(self, props: Properties) -> dynamic.CreateResult:
-        return dynamic.CreateResult(secrets.token_hex(8), self._put(props))
-
-    def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
-        return dynamic.UpdateResult(self._put(news))
+    def make(self, props: Properties) -> Properties:
+        _upload(props).run(open_store(props["store"]))
+        return {"intact": True}
 
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
         return dynamic.ReadResult(id_, props | {"intact": open_store(props["store"]).is_intact(props["digest"])})
 
-    def _put(self, props: Properties) -> Properties:
-        _upload(props).run()
-        return props | {"intact": True}
+    def is_stale(self, state: Properties) -> bool:
+        return not state["intact"]
 
 
 def _upload(props: Properties) -> Upload:
-    return Upload(props["digest"], open_store(props["store"]), Path(props["local"]))
+    source = props.get("source")
+    return Upload(props["digest"], Path(props["local"]), open_store(source) if source else None)
 
 
-class ApiKeyProvider(dynamic.ResourceProvider):
-    """Makes a random key once, and keeps it in the stack's state."""
+class ImageProvider(_Provider):
+    inputs = ("registry_id", "image")
 
-    serialize_as_secret_always = False
+    def make(self, props: Properties) -> Properties:
+        build_image(props["registry_id"], props["device"], props["image"])
+        return {}
 
-    def create(self, props: Properties) -> dynamic.CreateResult:
-        return dynamic.CreateResult(secrets.token_hex(8), {"key": secrets.token_urlsafe(32)})
 
-    def diff(self, _id: str, _olds: Properties, _news: Properties) -> dynamic.DiffResult:
-        return dynamic.DiffResult(changes=False)
+class ApiKeyProvider(_Provider):
+    def make(self, props: Properties) -> Properties:
+        return {"key": secrets.token_urlsafe(32)}
+
+
+class AuthorityProvider(_Provider):
+    def make(self, props: Properties) -> Properties:
+        return certificates.new_authority()._asdict()
+
+
+class CertificateProvider(_Provider):
+    inputs = ("hosts", "authority_certificate")
+
+    def make(self, props: Properties) -> Properties:
+        authority = certificates.KeyPair(props["authority_certificate"], props["authority_key"])
+        return certificates.new_server_certificate(authority, props["hosts"])._asdict()
+
+    def is_stale(self, state: Properties) -> bool:
+        return certificates.needs_renewal(state["certificate"])

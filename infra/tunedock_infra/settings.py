@@ -2,31 +2,22 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import pulumi
 from pulumi.runtime import config as engine_config
 
 from tunedock.errors import UserError
-from tunedock.manifest import Manifest
-from tunedock.release import Release
 from tunedock.runtime import split_keys
-from tunedock_infra.config import ModelConfig, StackConfig
+from tunedock_infra.azure.capacity import check_capacity
+from tunedock_infra.certificates import KeyPair, check_pair
+from tunedock_infra.config import StackConfig
+from tunedock_infra.models import Model, load_model
 
-KEYS_SETTING = "api_keys"
+# Pulumi hands over a secret inside an object as plain text, so each of these is a setting of its own.
+_SECRETS = ("api_keys", "tls_certificate", "tls_key")
 _MINIMUM_KEY_LENGTH = 16
-
-
-@dataclass(frozen=True)
-class Model:
-    name: str
-    config: ModelConfig
-    release: Release
-
-    @property
-    def local_archive(self) -> Path:
-        return self.release.archive_beside(self.config.release)
 
 
 @dataclass(frozen=True)
@@ -38,11 +29,15 @@ class Settings:
     @property
     def slug(self) -> str:
         """The stack's name, as it can stand in the names of resources."""
-        return re.sub(r"[^a-z0-9]+", "-", self.stack.lower())[:30].strip("-")
+        return re.sub(r"[^a-z0-9]+", "-", f"tunedock-{self.stack.lower()}")[:39].strip("-")
 
     @property
     def namespace(self) -> str:
-        return self.config.namespace or f"tunedock-{self.slug}"
+        return self.config.namespace or self.slug
+
+    @property
+    def workloads(self) -> list[Model]:
+        return [each for model in self.models for each in model.with_canary]
 
 
 def read_settings() -> Settings:
@@ -53,42 +48,48 @@ def read_settings() -> Settings:
     return parse_settings(pulumi.get_stack(), values)
 
 
-def parse_settings(stack: str, values: dict[str, str]) -> Settings:
-    """`values` are as Pulumi holds them: text, with JSON for objects and lists."""
-    decoded = {key: _decode(value) for key, value in values.items() if key != KEYS_SETTING and value != ""}
+def parse_settings(stack: str, values: Mapping[str, object]) -> Settings:
+    """Objects and lists may be JSON text, as Pulumi holds them."""
+    decoded = {key: _decode(value) for key, value in values.items() if key not in _SECRETS and value not in ("", None)}
     config = StackConfig.parse(decoded, f"Pulumi.{stack}.yaml")
-    return Settings(stack, config, [_load_model(name, model) for name, model in config.models.items()])
+    settings = Settings(stack, config, [load_model(name, config) for name in config.models])
+    if config.azure:
+        check_capacity(config.azure, settings.workloads)
+    return settings
 
 
 def read_api_keys() -> pulumi.Output[list[str]] | None:
-    config = pulumi.Config()
-    value = config.get(KEYS_SETTING)
+    value = _read_secret("api_keys")
     if value is None:
         return None
-    remedy = f"Run `pulumi config set --secret {KEYS_SETTING}`, or remove the setting to have a key made."
-    if not engine_config.is_config_secret(config.full_key(KEYS_SETTING)):
-        raise UserError(f"{KEYS_SETTING} stands in the stack's file in clear. {remedy}")
     keys = split_keys(value)
     if min(map(len, keys), default=0) < _MINIMUM_KEY_LENGTH:
-        raise UserError(f"Each of {KEYS_SETTING} needs at least {_MINIMUM_KEY_LENGTH} characters. {remedy}")
+        raise UserError(
+            f"Each of api_keys needs at least {_MINIMUM_KEY_LENGTH} characters. "
+            "Set longer ones, or remove the setting to have a key made."
+        )
     return pulumi.Output.secret(keys)
 
 
-def _decode(value: str) -> object:
+def read_certificate() -> KeyPair | None:
+    certificate, key = pulumi.Config().get("tls_certificate"), _read_secret("tls_key")
+    if certificate is None and key is None:
+        return None
+    if certificate is None or key is None:
+        raise UserError("tls_certificate and tls_key go together. Set both, or neither to have certificates made.")
+    return check_pair(KeyPair(certificate, key))
+
+
+def _read_secret(name: str) -> str | None:
+    config = pulumi.Config()
+    value = config.get(name)
+    if value is not None and not engine_config.is_config_secret(config.full_key(name)):
+        raise UserError(f"{name} stands in the stack's file in clear. Run `pulumi config set --secret {name}`.")
+    return value
+
+
+def _decode(value: object) -> object:
     try:
-        return json.loads(value) if value.startswith(("{", "[")) else value
+        return json.loads(value) if isinstance(value, str) and value.startswith(("{", "[")) else value
     except ValueError:
         return value
-
-
-def _load_model(name: str, config: ModelConfig) -> Model:
-    key = f"models.{name}.release"
-    if config.release.suffix != ".json" or not config.release.is_file():
-        raise UserError(f"{key}: there is no release file at {config.release}. Name a .json from `tunedock package`.")
-    release = Release.read(config.release)
-    if release.archive_format > Manifest.NEWEST_FORMAT:
-        raise UserError(
-            f"{key}: the archive has format {release.archive_format}, and this tunedock serves formats up to "
-            f"{Manifest.NEWEST_FORMAT}. Upgrade tunedock and the serving image."
-        )
-    return Model(name, config, release)

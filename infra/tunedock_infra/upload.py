@@ -1,32 +1,42 @@
 """Getting an archive into a store from wherever it is."""
 
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from tunedock.errors import UserError
-from tunedock_infra.stores.base import Store
+from tunedock_infra.stores.base import Store, stored_name
 
 
 @dataclass(frozen=True)
 class Upload:
     digest: str
-    store: Store
     local: Path
+    source: Store | None = None
+    """Another stack's store, from which a release is promoted."""
 
-    def check(self) -> None:
-        """Raises unless the archive is somewhere. It reads no archive, so that a preview stays quick."""
-        if not self.local.is_file() and not self.store.has(self.digest):
-            raise self._not_found()
+    def check(self, store: Store | None) -> None:
+        """Raises unless the archive is somewhere, without reading it. In a first preview there is no store yet."""
+        if not self.local.is_file() and not any(each.has(self.digest) for each in (store, self.source) if each):
+            raise self._not_found(store)
 
-    def run(self) -> None:
-        if self.store.is_intact(self.digest):
+    def run(self, store: Store) -> None:
+        if store.is_intact(self.digest):
             return
-        if not self.local.is_file():
-            raise self._not_found()
-        self.store.put(self.local, self.digest)
+        if self.local.is_file():
+            store.put(self.local, self.digest)
+        elif self.source and self.source.has(self.digest):
+            with tempfile.TemporaryDirectory(prefix="tunedock-") as scratch:
+                copy = Path(scratch, self.local.name)
+                with copy.open("wb") as file:
+                    file.writelines(self.source.read(stored_name(self.digest)))
+                store.put(copy, self.digest)
+        else:
+            raise self._not_found(store)
 
-    def _not_found(self) -> UserError:
+    def _not_found(self, store: Store | None) -> UserError:
+        places = "".join(f", nor in {each}" for each in (store, self.source) if each)
         return UserError(
-            f"There is no intact archive {self.digest[:12]} in the store {self.store}, and none at {self.local}. "
-            "Put it there, or run `tunedock package` again."
+            f"There is no intact archive {self.digest[:12]} at {self.local}{places}. "
+            "Run `tunedock push` on the machine that packaged it, or name the store that has it as source_store."
         )

@@ -8,7 +8,7 @@ import yaml
 
 from tests.support.mocks import deploy, write_release
 from tests.support.models import ROOT
-from tunedock.cli import _parser
+from tunedock.cli import build_parser
 
 TARGET = {"target": "kubernetes", "kubernetes": {"context": "kind", "image": "serving:1", "store": "store"}}
 KEY = "a-key-of-ample-length"
@@ -35,7 +35,7 @@ def test_the_shipped_stack_file_deploys_with_no_models(tmp_path):
 
 def test_a_pod_is_told_its_digest_and_batching_in_words_that_serve_takes(stack):
     settings = {"workers": 2, "batch_size": 8, "batch_delay_ms": 5}
-    arguments = _parser().parse_args(container(stack(settings | {"cpu": 6}))["args"])
+    arguments = build_parser().parse_args(container(stack(settings | {"cpu": 6}))["args"])
     assert {key: getattr(arguments, key) for key in settings} == settings
     assert (arguments.digest, arguments.archive.stem, arguments.threads) == ("a" * 64, "a" * 64, 3)
 

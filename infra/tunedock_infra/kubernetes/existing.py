@@ -1,15 +1,15 @@
 """The `kubernetes` target: a cluster that the team already has."""
 
-import shlex
 from pathlib import Path
 
 import pulumi_kubernetes as k8s
 
 from tunedock_infra.config import KubernetesTarget
-from tunedock_infra.kubernetes.cluster import Cluster
+from tunedock_infra.kubernetes.cluster import GPU, Cluster, LoadBalancer, Placement
+from tunedock_infra.settings import Settings
 
 
-def existing_cluster(target: KubernetesTarget) -> Cluster:
+def existing_cluster(target: KubernetesTarget, settings: Settings) -> Cluster:
     kubeconfig = target.kubeconfig and str(Path(target.kubeconfig).expanduser())
     provider = k8s.Provider(
         "cluster",
@@ -21,10 +21,17 @@ def existing_cluster(target: KubernetesTarget) -> Cluster:
     path = target.store_on_nodes or str(target.store.expanduser().resolve())
     return Cluster(
         provider=provider,
-        image=target.image,
         store=target.store.as_posix(),
         volume_source={"host_path": {"path": path, "type": "Directory"}},
-        kubectl=shlex.join(
-            ["kubectl", *(["--kubeconfig", kubeconfig] if kubeconfig else []), "--context", target.context]
-        ),
+        placements={
+            model.workload: Placement(target.image, taints=[GPU] if model.config.gpu else [])
+            for model in settings.workloads
+        },
+        load_balancers={
+            model.name: LoadBalancer(target.internal_annotations if model.config.exposure == "internal" else {})
+            for model in settings.models
+            if model.config.exposure != "private"
+        },
+        metrics_namespace=target.metrics_namespace,
+        kubectl_options=[*(["--kubeconfig", kubeconfig] if kubeconfig else []), "--context", target.context],
     )

@@ -1,46 +1,96 @@
-"""One served model: its archive in the store, its Deployment and its Service."""
+"""One served model: its archive in the store, its pods, and the ways to reach them."""
 
 import pulumi
 import pulumi_kubernetes as k8s
 
-from tunedock_infra.kubernetes.cluster import Cluster
+from tunedock_infra.certificates import KeyPair
+from tunedock_infra.kubernetes import network, scaling
+from tunedock_infra.kubernetes.cluster import Cluster, labels
+from tunedock_infra.kubernetes.exposure import expose
 from tunedock_infra.kubernetes.namespace import ServingNamespace
-from tunedock_infra.kubernetes.pod import pod_spec
-from tunedock_infra.resources import Archive
-from tunedock_infra.settings import Model
+from tunedock_infra.kubernetes.pod import Wiring, pod_template
+from tunedock_infra.models import Model
+from tunedock_infra.resources import Archive, Authority
 
 
 class ServedModel(pulumi.ComponentResource):
-    def __init__(self, model: Model, cluster: Cluster, namespace: ServingNamespace) -> None:
+    def __init__(
+        self,
+        model: Model,
+        cluster: Cluster,
+        namespace: ServingNamespace,
+        source_store: str | None,
+        tls: KeyPair | Authority | None,
+    ) -> None:
         super().__init__(
             "tunedock:kubernetes:ServedModel", model.name, None, pulumi.ResourceOptions(providers=[cluster.provider])
         )
-        archive = Archive(model, cluster.store, pulumi.ResourceOptions(parent=self))
-        labels = {"app.kubernetes.io/name": "tunedock", "app.kubernetes.io/instance": model.name}
-        timeout = model.config.rollout_timeout_seconds
-        deployment = k8s.apps.v1.Deployment(
-            model.name,
-            metadata={
-                "name": model.name,
-                "namespace": namespace.name,
-                "labels": labels,
-                "annotations": {"pulumi.com/timeoutSeconds": str(timeout)},
-            },
-            spec={
-                "replicas": model.config.replicas,
-                "selector": {"match_labels": labels},
-                # An old pod goes only when a new one answers, so a model that cannot start costs no capacity.
-                "strategy": {"type": "RollingUpdate", "rolling_update": {"max_unavailable": 0, "max_surge": "25%"}},
-                "progress_deadline_seconds": timeout,
-                "template": {"metadata": {"labels": labels}, "spec": pod_spec(model, cluster.image, namespace)},
-            },
-            opts=pulumi.ResourceOptions(parent=self, depends_on=[archive]),
+        self._cluster, self._namespace, self._source_store = cluster, namespace, source_store
+        balancer = cluster.load_balancers.get(model.name)
+        exposure = expose(model, balancer, tls, namespace.name, self) if balancer and tls else None
+        shared = Wiring(namespace.claim_name, namespace.secret_name)
+        # The canary answers before any request is sent its way. Its address needs no DNS, which the policy denies.
+        canary = self._serve(model.canary, shared).spec.cluster_ip if model.canary else None
+        service = self._serve(
+            model, shared._replace(tls_secret=exposure.secret_name if exposure else None, canary_address=canary)
         )
-        service = k8s.core.v1.Service(
-            model.name,
-            metadata={"name": model.name, "namespace": namespace.name, "labels": labels},
-            spec={"selector": labels, "ports": [{"name": "http", "port": 80, "target_port": "http"}]},
-            opts=pulumi.ResourceOptions(parent=self, depends_on=[deployment]),
-        )
-        self.url = pulumi.Output.format("http://{0}.{1}.svc/predictions/{0}", service.metadata.name, namespace.name)
+
+        inside = pulumi.Output.format("http://{}.{}.svc", service.metadata.name, namespace.name)
+        self.url = pulumi.Output.concat(exposure.origin if exposure else inside, "/predictions/", model.name)
         self.register_outputs({"url": self.url})
+
+    def _serve(self, model: Model, wiring: Wiring) -> k8s.core.v1.Service:
+        name, config, placement = model.workload, model.config, self._cluster.placements[model.workload]
+        metadata: k8s.meta.v1.ObjectMetaArgsDict = {
+            "name": name,
+            "namespace": self._namespace.name,
+            "labels": labels(model),
+        }
+
+        def after(*resources: pulumi.Resource) -> pulumi.ResourceOptions:
+            return pulumi.ResourceOptions(parent=self, depends_on=resources)
+
+        archive = Archive(model, self._cluster.store, self._source_store, after())
+        policy = k8s.networking.v1.NetworkPolicy(
+            name, metadata=metadata, spec=network.model_policy(model, self._cluster.metrics_namespace), opts=after()
+        )
+        deployment = k8s.apps.v1.Deployment(
+            name,
+            metadata={**metadata, "annotations": {"pulumi.com/timeoutSeconds": str(config.rollout_timeout_seconds)}},
+            spec={
+                "replicas": config.replicas,
+                "selector": {"match_labels": labels(model)},
+                "strategy": {"type": "RollingUpdate", "rolling_update": _ROLLOUTS[config.rollout]},
+                "progress_deadline_seconds": config.rollout_timeout_seconds,
+                "template": pod_template(model, placement, wiring),
+            },
+            opts=after(archive, policy, *placement.needs).merge(
+                pulumi.ResourceOptions(ignore_changes=["spec.replicas"] if config.max_replicas else None)
+            ),
+        )
+        k8s.policy.v1.PodDisruptionBudget(
+            name,
+            metadata=metadata,
+            # A budget that kept a lone replica would stop its node from ever being patched.
+            spec={
+                "selector": {"match_labels": labels(model)},
+                "max_unavailable": 1,
+                "unhealthy_pod_eviction_policy": "AlwaysAllow",
+            },
+            opts=after(deployment),
+        )
+        if config.max_replicas and self._cluster.prometheus:
+            scaling.autoscale(model, self._namespace.name, self._cluster.prometheus, after(deployment, self._namespace))
+        return k8s.core.v1.Service(
+            name,
+            metadata=metadata,
+            spec={"selector": labels(model), "ports": [{"name": "http", "port": 80, "target_port": "http"}]},
+            opts=after(deployment),
+        )
+
+
+_ROLLOUTS: dict[str, k8s.apps.v1.RollingUpdateDeploymentArgsDict] = {
+    # An old pod goes only when a new one answers, so a model that cannot start costs no capacity.
+    "surge": {"max_unavailable": 0, "max_surge": "25%"},
+    "replace": {"max_unavailable": 1, "max_surge": 0},
+}

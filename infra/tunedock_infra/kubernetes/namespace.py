@@ -1,8 +1,9 @@
-"""What the models of a stack share: a namespace, the store's volume and the keys."""
+"""What the models of a stack share: a namespace, the store's volume, the keys and a policy that denies all."""
 
 import pulumi
 import pulumi_kubernetes as k8s
 
+from tunedock_infra.kubernetes import network, scaling
 from tunedock_infra.kubernetes.cluster import Cluster
 
 KEYS_ENTRY = "keys"
@@ -32,7 +33,7 @@ class ServingNamespace(pulumi.ComponentResource):
                 "access_modes": ["ReadOnlyMany"],
                 "capacity": _NOMINAL_SIZE,
                 "persistent_volume_reclaim_policy": "Retain",
-                "storage_class_name": "",
+                "storage_class_name": cluster.storage_class,
             },
             # A volume that has been bound cannot be bound again, so a new namespace needs a new one.
             opts=pulumi.ResourceOptions(parent=self, replace_on_changes=["spec", "metadata.labels"]),
@@ -44,7 +45,7 @@ class ServingNamespace(pulumi.ComponentResource):
             spec={
                 "access_modes": ["ReadOnlyMany"],
                 "resources": {"requests": _NOMINAL_SIZE},
-                "storage_class_name": "",
+                "storage_class_name": cluster.storage_class,
                 "volume_name": volume.metadata.name,
             },
             opts=child,
@@ -57,6 +58,11 @@ class ServingNamespace(pulumi.ComponentResource):
             immutable=True,
             opts=child,
         )
+        k8s.networking.v1.NetworkPolicy(
+            "deny--all", metadata={"namespace": self.name}, spec=network.DENY_ALL, opts=child
+        )
+        if cluster.prometheus:
+            scaling.watch_namespace(self.name, cluster.prometheus, self)
         self.claim_name = claim.metadata.name
         self.secret_name = secret.metadata.name
         self.register_outputs({})

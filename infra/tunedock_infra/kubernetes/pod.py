@@ -1,76 +1,102 @@
 """A model's pod. Its arguments are the registration: every replica verifies and loads that digest as it starts."""
 
+from typing import NamedTuple
+
 import pulumi
 from pulumi_kubernetes.core import v1
 
 from tunedock_infra.kubernetes import sizing
-from tunedock_infra.kubernetes.namespace import KEYS_ENTRY, ServingNamespace
-from tunedock_infra.settings import Model
+from tunedock_infra.kubernetes.cluster import GPU, Placement, labels, tolerations
+from tunedock_infra.kubernetes.namespace import KEYS_ENTRY
+from tunedock_infra.models import Model
 from tunedock_infra.stores.base import stored_name
 
-STORE_MOUNT = "/store"
-KEYS_MOUNT = "/keys"
-PORT = 8080
-METRICS_PORT = 9090
-GPU = "nvidia.com/gpu"
-_USER = 10001
+USER = 10001
+_PORTS = {"http": 8080, "https": 8443, "metrics": 9090}
 _DRAIN_SECONDS = 5
 
 
-def serve_arguments(model: Model) -> list[str]:
-    options = {
+class Wiring(NamedTuple):
+    """The other objects that a pod refers to."""
+
+    claim: pulumi.Input[str]
+    keys_secret: pulumi.Input[str]
+    tls_secret: pulumi.Input[str] | None = None
+    canary_address: pulumi.Input[str] | None = None
+
+
+def pod_template(model: Model, placement: Placement, wiring: Wiring) -> v1.PodTemplateSpecArgsDict:
+    volumes: list[v1.VolumeArgsDict] = [
+        {"name": "store", "persistent_volume_claim": {"claim_name": wiring.claim, "read_only": True}},
+        {"name": "keys", "secret": {"secret_name": wiring.keys_secret}},
+        {"name": "tmp", "empty_dir": {}},
+    ]
+    if wiring.tls_secret is not None:
+        volumes.append({"name": "tls", "secret": {"secret_name": wiring.tls_secret}})
+    return {
+        "metadata": {"labels": labels(model)},
+        "spec": {
+            "containers": [_container(model, placement.image, wiring, [str(each["name"]) for each in volumes])],
+            "volumes": volumes,
+            "node_selector": placement.node_labels or None,
+            "tolerations": tolerations(placement.taints) or None,
+            "topology_spread_constraints": [
+                {
+                    "topology_key": key,
+                    "max_skew": 1,
+                    "when_unsatisfiable": "ScheduleAnyway",
+                    "label_selector": {"match_labels": labels(model)},
+                    "match_label_keys": ["pod-template-hash"],
+                }
+                for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
+            ],
+            "security_context": {
+                "run_as_non_root": True,
+                "run_as_user": USER,
+                "run_as_group": USER,
+                "seccomp_profile": {"type": "RuntimeDefault"},
+            },
+            "automount_service_account_token": False,
+            "enable_service_links": False,
+            "termination_grace_period_seconds": 120,
+        },
+    }
+
+
+def _arguments(model: Model, wiring: Wiring) -> list[pulumi.Input[str]]:
+    options: dict[str, object] = {
         "digest": model.release.digest,
         "name": model.name,
         "host": "0.0.0.0",
-        "port": PORT,
-        "metrics-port": METRICS_PORT,
-        "keys-file": f"{KEYS_MOUNT}/{KEYS_ENTRY}",
+        "port": _PORTS["http"],
+        "metrics-port": _PORTS["metrics"],
+        "keys-file": f"/keys/{KEYS_ENTRY}",
         "workers": model.config.workers,
         "threads": sizing.threads_per_worker(model),
         "batch-size": model.config.batch_size,
         "batch-delay-ms": model.config.batch_delay_ms,
         "drain-seconds": _DRAIN_SECONDS,
     }
-    archive = f"{STORE_MOUNT}/{stored_name(model.release.digest)}"
-    return ["serve", archive, *(f"--{name}={value}" for name, value in options.items())]
+    if wiring.tls_secret is not None:
+        options |= {"tls-port": _PORTS["https"], "tls-certificate": "/tls/tls.crt", "tls-key": "/tls/tls.key"}
+    if model.config.canary and wiring.canary_address is not None:
+        url = pulumi.Output.concat("http://", wiring.canary_address)
+        options |= {"canary-url": url, "canary-percent": model.config.canary.percent}
+    archive = f"/store/{stored_name(model.release.digest)}"
+    return ["serve", archive, *(pulumi.Output.format("--{}={}", name, value) for name, value in options.items())]
 
 
-def pod_spec(model: Model, image: pulumi.Input[str], namespace: ServingNamespace) -> v1.PodSpecArgsDict:
-    return {
-        "containers": [_container(model, image)],
-        "volumes": [
-            {"name": "store", "persistent_volume_claim": {"claim_name": namespace.claim_name, "read_only": True}},
-            {"name": "keys", "secret": {"secret_name": namespace.secret_name}},
-            {"name": "scratch", "empty_dir": {}},
-        ],
-        "tolerations": [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}] if model.config.gpu else [],
-        "security_context": {
-            "run_as_non_root": True,
-            "run_as_user": _USER,
-            "run_as_group": _USER,
-            "seccomp_profile": {"type": "RuntimeDefault"},
-        },
-        "automount_service_account_token": False,
-        "enable_service_links": False,
-        "termination_grace_period_seconds": 120,
-    }
-
-
-def _container(model: Model, image: pulumi.Input[str]) -> v1.ContainerArgsDict:
+def _container(model: Model, image: pulumi.Input[str], wiring: Wiring, volumes: list[str]) -> v1.ContainerArgsDict:
     # There is no CPU limit: the thread count already bounds the pod, and throttling would only add latency.
     limits = {"memory": f"{sizing.memory_mib(model)}Mi"} | ({GPU: "1"} if model.config.gpu else {})
     requests = {"cpu": f"{round(sizing.cores(model) * 1000)}m", "ephemeral-storage": f"{sizing.disk_mib(model)}Mi"}
     return {
         "name": "model",
         "image": image,
-        "args": serve_arguments(model),
-        "ports": [{"name": "http", "container_port": PORT}, {"name": "metrics", "container_port": METRICS_PORT}],
+        "args": _arguments(model, wiring),
+        "ports": [{"name": name, "container_port": port} for name, port in _PORTS.items()],
         "resources": {"requests": limits | requests, "limits": limits},
-        "volume_mounts": [
-            {"name": "store", "mount_path": STORE_MOUNT, "read_only": True},
-            {"name": "keys", "mount_path": KEYS_MOUNT, "read_only": True},
-            {"name": "scratch", "mount_path": "/tmp"},
-        ],
+        "volume_mounts": [{"name": name, "mount_path": f"/{name}", "read_only": name != "tmp"} for name in volumes],
         # The gateway listens only once the archive is verified, which for a large one takes minutes.
         "startup_probe": _probe("/healthz", period=2, failures=900),
         "readiness_probe": _probe("/readyz", period=2, failures=2),

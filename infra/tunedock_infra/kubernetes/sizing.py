@@ -2,7 +2,7 @@
 
 import math
 
-from tunedock_infra.settings import Model
+from tunedock_infra.models import Model
 
 _MIB = 2**20
 _GATEWAY_AND_JAVA_MIB = 768
@@ -24,7 +24,12 @@ def memory_mib(model: Model) -> int:
         return math.ceil(model.config.memory_gib * 1024)
     # Loading can hold the weights twice. Whole steps keep the figure the same from one release to the next.
     weights = 256 * math.ceil(2 * model.release.size / _MIB / 256)
-    return _GATEWAY_AND_JAVA_MIB + model.config.workers * (_WORKER_MIB + weights + _CUDA_MIB * model.config.gpu)
+    return _GATEWAY_AND_JAVA_MIB + model.config.workers * (_WORKER_MIB + weights + _CUDA_MIB * bool(model.config.gpu))
+
+
+def gpu_gib(model: Model) -> float:
+    """Each worker holds the weights, CUDA's own state and one batch's activations."""
+    return model.config.workers * (model.release.size / 2**30 + 1)
 
 
 def disk_mib(model: Model) -> int:

@@ -1,7 +1,11 @@
 """What every store does."""
 
+import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from tunedock.errors import UserError
 
@@ -11,18 +15,41 @@ def stored_name(digest: str) -> str:
     return f"{digest}.mar"
 
 
+class Entry(NamedTuple):
+    name: str
+    size: int
+    written: datetime
+
+
 class Store(ABC):
     @abstractmethod
     def has(self, digest: str) -> bool:
         """Whether there is a file of that name, without reading it."""
 
     @abstractmethod
-    def is_intact(self, digest: str) -> bool:
-        """Whether there is a file of that name with the right content."""
+    def read(self, name: str) -> Iterator[bytes]:
+        """The file's content, in pieces."""
 
     @abstractmethod
     def put(self, source: Path, digest: str) -> None:
         """Copies under a temporary name, verifies, and only then renames."""
+
+    @abstractmethod
+    def entries(self) -> list[Entry]: ...
+
+    @abstractmethod
+    def remove(self, name: str) -> None: ...
+
+    def is_intact(self, digest: str) -> bool:
+        """Whether there is a file of that name with the right content."""
+        return self.has(digest) and digest_of(self.read(stored_name(digest))) == digest
+
+
+def digest_of(pieces: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def check_digest(source: object, found: str, expected: str) -> None:

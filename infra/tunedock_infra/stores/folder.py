@@ -1,11 +1,13 @@
 """A store that is a folder, which the cluster's nodes also see."""
 
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from tunedock.files import file_digest, replacing
-from tunedock_infra.stores.base import Store, check_digest, stored_name
+from tunedock_infra.stores.base import Entry, Store, check_digest, stored_name
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,10 @@ class FolderStore(Store):
     def has(self, digest: str) -> bool:
         return (self.folder / stored_name(digest)).is_file()
 
-    def is_intact(self, digest: str) -> bool:
-        return self.has(digest) and file_digest(self.folder / stored_name(digest)) == digest
+    def read(self, name: str) -> Iterator[bytes]:
+        with (self.folder / name).open("rb") as file:
+            while piece := file.read(2**20):
+                yield piece
 
     def put(self, source: Path, digest: str) -> None:
         # Pods run as another user, whom a strict umask would lock out.
@@ -30,3 +34,10 @@ class FolderStore(Store):
             shutil.copyfile(source, partial)
             check_digest(source, file_digest(partial), digest)
             partial.chmod(0o644)
+
+    def entries(self) -> list[Entry]:
+        files = {path.name: path.stat() for path in self.folder.glob("*") if path.is_file()}
+        return [Entry(name, each.st_size, datetime.fromtimestamp(each.st_mtime, UTC)) for name, each in files.items()]
+
+    def remove(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The `azure` target: everything that a stack provisions around the Kubernetes half."""

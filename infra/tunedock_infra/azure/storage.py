@@ -1,0 +1,120 @@
+"""The file share that is the store, and how nodes mount it."""
+
+from collections.abc import Iterator, Sequence
+from ipaddress import IPv4Network
+
+import pulumi
+import pulumi_kubernetes as k8s
+from pulumi_azure_native import storage
+
+from tunedock_infra.azure.network import Network
+from tunedock_infra.azure.scope import Component, Role, Scope, name_of
+from tunedock_infra.kubernetes.pod import USER
+
+_DRIVER = "file.csi.azure.com"
+_MOUNT_OPTIONS = [
+    f"uid={USER}",
+    f"gid={USER}",
+    "dir_mode=0555",
+    "file_mode=0444",
+    "cache=strict",
+    "nosharesock",
+    "nobrl",
+]
+
+
+class FileStore(Component):
+    def __init__(self, scope: Scope, network: Network) -> None:
+        super().__init__("store", scope)
+        self._scope = scope
+        target = scope.target
+        kept = pulumi.ResourceOptions(parent=self, retain_on_delete=target.protect_data)
+        account = storage.StorageAccount(
+            "tunedock",
+            resource_group_name=scope.group,
+            kind="FileStorage",
+            sku={"name": "Premium_ZRS" if target.zones else "Premium_LRS"},
+            minimum_tls_version="TLS1_2",
+            enable_https_traffic_only=True,
+            allow_blob_public_access=False,
+            # Nodes mount with the key. This API version cannot turn on SMB with Entra, which would do without.
+            allow_shared_key_access=True,
+            network_rule_set={
+                "default_action": storage.DefaultAction("Allow" if target.allowed_from is None else "Deny"),
+                "bypass": "None",
+                "ip_rules": [{"i_p_address_or_range": each} for each in _firewall_rules(target.allowed_from or [])],
+                "virtual_network_rules": [{"virtual_network_resource_id": network.subnet.id}],
+            },
+            tags=scope.tags,
+            opts=kept,
+        )
+        self._account = name_of(account)
+        service = storage.FileServiceProperties(
+            "files",
+            resource_group_name=scope.group,
+            account_name=self._account,
+            file_services_name="default",
+            share_delete_retention_policy={"enabled": True, "days": 14},
+            opts=kept,
+        )
+        share = storage.FileShare(
+            "models",
+            resource_group_name=scope.group,
+            account_name=self._account,
+            share_name="models",
+            share_quota=target.store_gib,
+            enabled_protocols="SMB",
+            opts=kept.merge(pulumi.ResourceOptions(depends_on=[service])),
+        )
+        self._share = name_of(share)
+        writers = scope.grant_each(Role.FILE_WRITER, target.admins, account.id, self.child)
+        scope.grant_each(Role.FILE_READER, target.store_readers, account.id, self.child)
+        # Whatever uses the address waits for the roles.
+        parts = pulumi.Output.all(self._account, self._share, *(role.urn for role in writers))
+        self.url = parts.apply(lambda names: f"https://{names[0]}.file.core.windows.net/{names[1]}")
+        self.register_outputs({"url": self.url})
+
+    def attach(self, provider: k8s.Provider) -> tuple[pulumi.Output[str], k8s.core.v1.PersistentVolumeSpecArgsDict]:
+        """Returns the storage class, and the source of a volume in it."""
+        options = pulumi.ResourceOptions(parent=self, provider=provider)
+        group = self._scope.group
+        keys = storage.list_storage_account_keys_output(
+            account_name=self._account, resource_group_name=group, opts=pulumi.InvokeOutputOptions(parent=self)
+        )
+        # The key opens the share for writing, so it is kept out of the models' namespace.
+        secret = k8s.core.v1.Secret(
+            "tunedock-store",
+            metadata={"name": "tunedock-store", "namespace": "kube-system"},
+            string_data={
+                "azurestorageaccountname": self._account,
+                "azurestorageaccountkey": pulumi.Output.secret(keys.keys.apply(lambda found: found[0].value)),
+            },
+            opts=options,
+        )
+        share = {"resourceGroup": group, "storageAccount": self._account, "shareName": self._share}
+        storage_class = k8s.storage.v1.StorageClass(
+            "tunedock-store",
+            provisioner=_DRIVER,
+            parameters=share,
+            mount_options=_MOUNT_OPTIONS,
+            # With Delete, removing a claim would delete the share.
+            reclaim_policy="Retain",
+            volume_binding_mode="Immediate",
+            opts=options,
+        )
+        return storage_class.metadata.name, {
+            "mount_options": _MOUNT_OPTIONS,
+            "csi": {
+                "driver": _DRIVER,
+                "volume_handle": pulumi.Output.format("{}#{}#{}", group, self._account, self._share),
+                "volume_attributes": share,
+                "read_only": True,
+                "node_stage_secret_ref": {"name": secret.metadata.name, "namespace": "kube-system"},
+            },
+        }
+
+
+def _firewall_rules(ranges: Sequence[IPv4Network]) -> Iterator[str]:
+    """The firewall takes a /31 or a /32 only as single addresses."""
+    for network in ranges:
+        yield from map(str, network) if network.prefixlen > 30 else [str(network)]

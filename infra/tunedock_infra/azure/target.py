@@ -1,0 +1,80 @@
+"""Wires Azure's components into a cluster for the Kubernetes half."""
+
+import hashlib
+
+import pulumi
+
+from tunedock_infra.azure.aks import Aks
+from tunedock_infra.azure.config import AzureTarget
+from tunedock_infra.azure.cost import describe_cost
+from tunedock_infra.azure.device_plugin import device_plugin
+from tunedock_infra.azure.monitoring import Monitoring
+from tunedock_infra.azure.network import Network
+from tunedock_infra.azure.pools import node_pool, pool_labels, pool_taints
+from tunedock_infra.azure.registry import Registry
+from tunedock_infra.azure.scope import Scope
+from tunedock_infra.azure.storage import FileStore
+from tunedock_infra.kubernetes.cluster import Cluster, LoadBalancer, Placement
+from tunedock_infra.models import Model
+from tunedock_infra.settings import Settings
+
+_ANNOTATION = "service.beta.kubernetes.io/azure-"
+
+
+def azure_cluster(target: AzureTarget, settings: Settings) -> Cluster:
+    pulumi.log.info(describe_cost(target, settings.workloads))
+    scope = Scope(target, settings.slug, settings.stack)
+    network = Network(scope)
+    aks = Aks(scope, network)
+    store = FileStore(scope, network)
+    registry = Registry(scope, aks, sorted({_device(model) for model in settings.workloads}))
+    monitoring = Monitoring(scope, aks, [model.name for model in settings.models]) if target.monitoring else None
+
+    pools: dict[str, list[pulumi.Resource]] = {name: [] for name in target.all_pools}
+    for name, pool in target.pools.items():
+        pools[name].append(node_pool(name, scope, aks.name, network.subnet.id, aks))
+        if pool.machine.gpus:
+            pools[name].append(device_plugin(name, pool, pulumi.ResourceOptions(parent=aks, provider=aks.provider)))
+
+    def place(model: Model) -> Placement:
+        pool, device = str(model.config.pool), _device(model)
+        taints = list(pool_taints(target.all_pools[pool]))
+        return Placement(registry.images[device], pool_labels(pool), taints, pools[pool] + registry.needs[device])
+
+    pulumi.export("resource_group", scope.group)
+    pulumi.export("cluster", aks.name)
+    pulumi.export("network_id", network.network.id)
+    pulumi.export("registry", registry.server)
+    storage_class, volume_source = store.attach(aks.provider)
+    return Cluster(
+        provider=aks.provider,
+        store=store.url,
+        volume_source=volume_source,
+        storage_class=storage_class,
+        placements={model.workload: place(model) for model in settings.workloads},
+        load_balancers={
+            model.name: _load_balancer(model, aks, target.location)
+            for model in settings.models
+            if model.config.exposure != "private"
+        },
+        metrics_namespace="kube-system",
+        kubeconfig=aks.kubeconfig,
+        prometheus=monitoring.prometheus if monitoring else None,
+    )
+
+
+def _device(model: Model) -> str:
+    return "gpu" if model.config.gpu else "cpu"
+
+
+def _load_balancer(model: Model, aks: Aks, location: str) -> LoadBalancer:
+    annotations: dict[str, pulumi.Input[str]] = {}
+    if model.config.source_ranges:
+        # Azure's default rules would still let in the whole virtual network.
+        annotations[f"{_ANNOTATION}deny-all-except-load-balancer-source-ranges"] = "true"
+    if model.config.exposure == "internal":
+        return LoadBalancer(annotations | {f"{_ANNOTATION}load-balancer-internal": "true"})
+    # A label has to be unique in its region.
+    label = aks.cluster.id.apply(lambda path: f"{model.name}-{hashlib.sha256(path.lower().encode()).hexdigest()[:10]}")
+    hostname = pulumi.Output.concat(label, f".{location}.cloudapp.azure.com")
+    return LoadBalancer(annotations | {f"{_ANNOTATION}dns-label-name": label}, hostname)

@@ -1,0 +1,62 @@
+"""A model's way in from outside the cluster: a load balancer, always with TLS."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi
+import pulumi_kubernetes as k8s
+
+from tunedock_infra.certificates import KeyPair
+from tunedock_infra.kubernetes.cluster import LoadBalancer, labels
+from tunedock_infra.models import Model
+from tunedock_infra.resources import Authority, Certificate
+
+
+@dataclass(frozen=True)
+class Exposure:
+    origin: pulumi.Output[str]
+    secret_name: pulumi.Output[str]
+
+
+def expose(
+    model: Model,
+    balancer: LoadBalancer,
+    tls: KeyPair | Authority,
+    namespace: pulumi.Input[str],
+    parent: pulumi.Resource,
+) -> Exposure:
+    # The name holds the exposure, so that changing it makes a new Service with a new address.
+    name = f"{model.name}--{model.config.exposure}"
+    service = k8s.core.v1.Service(
+        name,
+        metadata={
+            "namespace": namespace,
+            "labels": labels(model),
+            # The pods need a certificate for this address, so it cannot wait for them as a Service usually does.
+            "annotations": {"pulumi.com/waitFor": "jsonpath={.status.loadBalancer.ingress}", **balancer.annotations},
+        },
+        spec={
+            "type": "LoadBalancer",
+            "selector": labels(model),
+            "ports": [{"name": "https", "port": 443, "target_port": "https"}],
+            "load_balancer_source_ranges": [str(each) for each in model.config.source_ranges] or None,
+        },
+        opts=pulumi.ResourceOptions(parent=parent),
+    )
+    hosts = pulumi.Output.all(model.config.hostname, balancer.hostname, service.status).apply(_hosts)
+    pair = Certificate(name, hosts, tls, parent) if isinstance(tls, Authority) else tls
+    secret = k8s.core.v1.Secret(
+        name,
+        metadata={"namespace": namespace},
+        type="kubernetes.io/tls",
+        string_data={"tls.crt": pair.certificate, "tls.key": pulumi.Output.secret(pair.key)},
+        immutable=True,
+        opts=pulumi.ResourceOptions(parent=parent),
+    )
+    return Exposure(hosts.apply(lambda names: f"https://{names[0]}"), secret.metadata.name)
+
+
+def _hosts(values: list[Any]) -> list[str]:
+    *names, status = values
+    addresses = [each.hostname or each.ip for each in status.load_balancer.ingress]
+    return [host for host in (*names, *addresses) if host]
