@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import PositiveInt
 
+from tunedock.manifest import Precision
 from tunedock.recipe import TaskName
 from tunedock.schema import Digest, Name, Schema, Stored
 
@@ -14,6 +15,21 @@ class GateResult(Schema):
     rows: int
     label_agreement: float
     largest_probability_gap: float
+
+
+class Variant(Schema):
+    """What the gate found for one faster precision."""
+
+    passed: bool
+    reason: str
+    scores: dict[str, float] = {}
+
+
+class BaseArchive(Schema):
+    """The base model of an adapter-only release: an archive of its own, which releases share."""
+
+    digest: Digest
+    size: PositiveInt
 
 
 class Release(Stored):
@@ -30,7 +46,18 @@ class Release(Stored):
     gate: GateResult
     base_model: str
     base_revision: str | None
+    parameters: PositiveInt | None = None
+    """The number of weights in the served model."""
+    variants: dict[Precision, Variant] = {}
+    base: BaseArchive | None = None
 
     def archive_beside(self, release_file: Path) -> Path:
         """Where `package` put the archive. Its name holds the digest, so no version overwrites another."""
         return release_file.with_name(f"{self.name}-{self.digest[:12]}.mar")
+
+    def base_beside(self, release_file: Path) -> Path | None:
+        return None if self.base is None else base_path(release_file.parent, self.base.digest)
+
+
+def base_path(folder: Path, digest: str) -> Path:
+    return folder / f"base-{digest[:12]}.mar"

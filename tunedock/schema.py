@@ -57,9 +57,10 @@ class Schema(BaseModel):
 class Stored(Schema):
     """A JSON file that outlives the version that wrote it."""
 
-    NEWEST_FORMAT: ClassVar[int] = 1
+    NEWEST_FORMAT: ClassVar[int] = 2
 
-    format: int = 1
+    format: int = NEWEST_FORMAT
+    """Each format adds only keys with defaults, so files of an earlier one are read as they are."""
 
     @classmethod
     def from_json(cls, content: bytes, source: object) -> Self:

@@ -64,7 +64,7 @@ def package_model(
 
 
 def _renamed(manifest: Manifest, name: str | None, positive_label: str | None) -> Manifest:
-    changes: dict[str, str | None] = {} if name is None else {"name": name}
+    changes: dict[str, Any] = {"format": Manifest.NEWEST_FORMAT, "name": manifest.name if name is None else name}
     if positive_label is not None:
         changes["positive_label"] = find_positive_label(manifest.labels, positive_label)
     return Manifest.parse(manifest.model_dump() | changes, "The command line")

@@ -1,6 +1,8 @@
-"""One label for each text."""
+"""One label for each text, or with thresholds, any number of them."""
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from transformers import AutoModelForSequenceClassification
 
 from tunedock_serving.predictors.base import Predictor
@@ -11,8 +13,19 @@ class Classifier(Predictor):
     model_class = AutoModelForSequenceClassification
 
     def forward(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        return torch.softmax(self.model(**batch).logits.float(), dim=-1)
+        logits = self.model(**batch).logits.float()
+        return torch.softmax(logits, dim=-1) if self.manifest.thresholds is None else torch.sigmoid(logits)
+
+    def decide(self, values: NDArray[np.float32]) -> NDArray[np.bool_]:
+        """For each row of probabilities, which labels apply."""
+        if self.manifest.thresholds is None:
+            return np.asarray(np.arange(values.shape[1]) == values.argmax(axis=1, keepdims=True))
+        return values >= np.array(self.manifest.thresholds)
 
     def describe(self, values: list[float]) -> Result:
-        labels = self.manifest.labels
-        return {"label": labels[values.index(max(values))], "scores": dict(zip(labels, values, strict=True))}
+        labels, thresholds = self.manifest.labels, self.manifest.thresholds
+        scores = dict(zip(labels, values, strict=True))
+        if thresholds is None:
+            return {"label": labels[values.index(max(values))], "scores": scores}
+        chosen = [label for label, least in zip(labels, thresholds, strict=True) if scores[label] >= least]
+        return {"labels": chosen, "scores": scores}
