@@ -7,6 +7,7 @@ os.environ.update(
     DO_NOT_TRACK="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_HUB_DISABLE_UPDATE_CHECK="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
     # Otherwise transformers asks a service on the hub to convert any model that has no safetensors file.
     DISABLE_SAFETENSORS_CONVERSION="1",
 )
