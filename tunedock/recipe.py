@@ -5,12 +5,25 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from tunedock.errors import UserError
 from tunedock.schema import Name, Schema
 
 TaskName = Literal["classification"]
+ScoreName = Literal["accuracy", "macro_f1", "macro_recall", "micro_f1"]
+HUB_PREFIX = "hf:"
+"""Starts the name of a Hugging Face data set, wherever the path of a data file can stand."""
 
 
 def _check_column(value: object) -> str | int:
@@ -22,17 +35,43 @@ def _check_column(value: object) -> str | int:
 Column = Annotated[str | int, BeforeValidator(_check_column)]
 
 
+def _check_columns(value: object) -> str | int | list[str]:
+    if isinstance(value, list) and len(value) > 1 and all(isinstance(name, str) for name in value):
+        return [str(name) for name in value]
+    return _check_column(value)
+
+
+def _number_names(value: object) -> object:
+    return {str(number): name for number, name in enumerate(value)} if isinstance(value, list) else value
+
+
+def _name_score(value: object) -> object:
+    return value if isinstance(value, dict) else {"macro_f1": value}
+
+
+Character = Annotated[str, Field(min_length=1, max_length=1)]
+LabelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
 class Layout(Schema):
     """Where a data file keeps its texts and labels."""
 
     text: Column = "text"
     """The column of texts: a name, or a number from 0 in a file with no header."""
-    label: Column = "label"
-    """The column of labels, given in the same way."""
-    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    """The character between columns. Unset, it is whichever of comma, semicolon, tab and bar fits."""
+    label: Annotated[str | int | list[str], BeforeValidator(_check_columns)] = "label"
+    """The column of labels, given in the same way; or a list of yes/no columns, one for each label."""
+    label_names: Annotated[dict[str, LabelName], BeforeValidator(_number_names)] | None = None
+    """Names for the file's labels, such as `{0: negative, 4: positive}`. A list names 0, 1, 2 and so on."""
+    multi_label: bool | None = None
+    """Whether a text can have several labels, or none. Unset, true if the cells are lists of labels."""
+    label_separator: Character | None = None
+    """The character between the labels in one cell. Unset, a comma, semicolon or bar."""
+    delimiter: Character | None = None
+    """The character between columns. Unset, the one that fits."""
     encoding: str | None = None
-    """A Python codec name, such as `cp1252`. Needed only for files that are not UTF-8, UTF-16 or UTF-32."""
+    """A Python codec name, such as `cp1252`. Unset, it is recognised from the bytes."""
+    sheet: str | None = None
+    """The sheet of a workbook. Unset, the one that has the columns."""
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> Self:
         return self.parse(self.model_dump() | dict(overrides), "The command line")
@@ -40,7 +79,7 @@ class Layout(Schema):
 
 class Data(Layout):
     train: Path
-    """The file to train on, relative to the recipe."""
+    """The file to train on, relative to the recipe, or a Hugging Face data set as `hf:NAME:SPLIT`."""
     validation: Path | None = None
     """The file that chooses the best checkpoint. Unset, rows are held out of `train`."""
     validation_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
@@ -56,6 +95,13 @@ class Lora(Schema):
     """Adapters are scaled by `alpha / rank`."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """Dropout on each adapter's input."""
+
+
+def _check_weights(value: object) -> object:
+    try:
+        return value if value in (None, "balanced") else TypeAdapter(dict[str, PositiveFloat]).validate_python(value)
+    except ValidationError:
+        raise ValueError(f"write `balanced`, or labels with weights above 0 as {{spam: 5}}; got {value!r}") from None
 
 
 class Training(Schema):
@@ -79,6 +125,8 @@ class Training(Schema):
     """The share of steps over which the learning rate climbs to its peak."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
     """AdamW's weight decay."""
+    class_weights: Annotated[Literal["balanced"] | dict[str, float] | None, BeforeValidator(_check_weights)] = None
+    """`balanced` makes rare labels count as much in the loss as common ones. Or give weights, such as `{spam: 5}`."""
     max_length: Annotated[int, Field(ge=8)] | None = None
     """Texts are cut to this many tokens, in training and in serving. Unset, the model's window, up to 512."""
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
@@ -112,6 +160,8 @@ class Recipe(Schema):
     """A branch, tag or commit of `base_model` on the hub. The run records the commit that it got."""
     data: Data
     training: Training = Training()
+    minimum_score: Annotated[dict[ScoreName, Annotated[float, Field(ge=0, le=1)]], BeforeValidator(_name_score)] = {}
+    """`package` refuses a model that scores less: a macro F1 from 0 to 1, or scores by name, as `{accuracy: 0.9}`."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -161,9 +211,15 @@ def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
     def locate(relative: str | Path) -> Path:
         return (path.parent / Path(relative).expanduser()).resolve()
 
+    def locate_data(source: Path) -> Path:
+        if not str(source).startswith(HUB_PREFIX):
+            return locate(source)
+        name, colon, rest = str(source).removeprefix(HUB_PREFIX).partition(":")
+        return Path(f"{HUB_PREFIX}{locate(name)}{colon}{rest}") if name and locate(name).is_dir() else source
+
     validation = recipe.data.validation
     data = recipe.data.model_copy(
-        update={"train": locate(recipe.data.train), "validation": validation and locate(validation)}
+        update={"train": locate_data(recipe.data.train), "validation": validation and locate_data(validation)}
     )
     folder = locate(recipe.base_model)
     return recipe.model_copy(update={"data": data, "base_model": str(folder) if folder.is_dir() else recipe.base_model})

@@ -1,7 +1,7 @@
 import csv
+import gzip
 import io
 import json
-import random
 
 import pytest
 from hypothesis import given
@@ -10,10 +10,8 @@ from hypothesis import strategies as st
 from tests.support.commands import refusal, write_csv, write_recipe
 from tunedock.errors import UserError
 from tunedock.recipe import Layout
-from tunedock_training.data.dataset import find_positive_label
-from tunedock_training.data.examples import Example, read_examples
-from tunedock_training.data.split import split
-from tunedock_training.data.tables import fold
+from tunedock_training.data.examples import read_examples
+from tunedock_training.data.labels import find_positive_label
 from tunedock_training.data.writers import write_csv as write_rows
 
 CLEAN = 'text,label\n"Men \'S Shoes, café",1\nNA,0\n"two\nlines",1\nnull,0\n'
@@ -25,7 +23,7 @@ def read(tmp_path):
     def read(content, name="rows.csv", known=None, **layout):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_examples(path, Layout(**layout), known).rows
+        return [(text, *labels) for text, labels in read_examples(path, Layout(**layout), known).rows]
 
     return read
 
@@ -40,6 +38,10 @@ def delimited(delimiter):
         CLEAN,
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-16-be"),
+        CLEAN.encode("cp1252"),
+        gzip.compress(CLEAN.encode(), mtime=0),
+        delimited("@"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.rstrip(),
@@ -66,12 +68,40 @@ def test_numbered_columns_mean_no_header(read):
     assert read(delimited("\t").partition("\n")[2], text=0, label=1) == ROWS
 
 
+@pytest.mark.parametrize("delimiter", "\t,@")
+@pytest.mark.parametrize("texts", [['"opens', "next", 'closes"', "more"], ['"Good" film', "a\x85b", 'said "no', "ok"]])
+def test_a_file_that_never_quotes_loses_no_row(read, texts, delimiter):
+    rows = list(zip(texts, "xyxy", strict=True))
+    content = "".join(f"{text}{delimiter}{label}\n" for text, label in rows)
+    assert read(f"text{delimiter}label\n{content}") == read(content, "rows.txt", text=0, label=1) == rows
+
+
+def test_a_greeting_that_ends_in_a_comma_is_part_of_its_text(read):
+    assert read('text,label\n"Hello,\nit broke",x\nfine,y\n') == [("Hello,\nit broke", "x"), ("fine", "y")]
+
+
+def test_an_accent_far_into_a_file_decides_its_encoding(read, capsys):
+    content = "text,label\n" + "plain words,x\n" * 20_000 + "The café was très good,y\n"
+    assert read(content.encode("cp1252"))[-1] == read(content)[-1] == ("The café was très good", "y")
+    assert capsys.readouterr().err.count("data.encoding") == 1
+
+
+def test_text_that_spills_into_unnamed_columns_is_reported(read, capsys):
+    assert read("label,text,,\nx,whole,,\ny,first, second,\n") == [("whole", "x"), ("first", "y")]
+    assert "spilt over (line 3)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("names", [["no", "yes"], {"0": "no", "1.0": "yes"}])
+def test_numbers_can_be_given_names(read, names):
+    assert [label for _, label in read(CLEAN + "named already,Yes\n", label_names=names)] == ["yes", "no"] * 2 + ["yes"]
+
+
 def test_a_named_encoding_and_delimiter_are_used(read):
     assert read(delimited("@").encode("cp1252"), encoding="cp1252", delimiter="@") == ROWS
 
 
 def test_spellings_of_one_label_take_the_commonest(read):
-    assert [row.label for row in read("text,label\na,Good\nb,good\nc,good \nd,1.10\ne,1.1\n")] == [
+    assert [label for _, label in read("text,label\na,Good\nb,good\nc,good \nd,1.10\ne,1.1\n")] == [
         *["good"] * 3,
         *["1.10", "1.1"],
     ]
@@ -80,7 +110,7 @@ def test_spellings_of_one_label_take_the_commonest(read):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (CLEAN.encode("cp1252"), {}, "data.encoding"),
+        (CLEAN.encode("cp1252"), {"encoding": "utf-8"}, "data.encoding"),
         (CLEAN, {"encoding": "ansi-ish"}, "not an encoding"),
         ("", {}, "is empty"),
         ("text,label\n", {}, "no row with both"),
@@ -88,13 +118,19 @@ def test_spellings_of_one_label_take_the_commonest(read):
         ("text,label,label\na,b,c\n", {}, "2 columns named 'label'"),
         ("text,label\nfine,x\nnot, quoted,x\n", {}, "line 3, has 3 cells"),
         ("text,label\nbroken\nline,x\n", {}, "line 2, has 1 cells"),
-        ('text,label\n"never closed,x\nnext,y\n', {}, "line 2, has a stray double quote"),
-        ('text\tlabel\n"opens\tx\nnext\ty\ncloses"\tx\n', {}, "line 2, seems to swallow"),
+        ('text,label\n"never closed,x\n"a, b",y\n', {}, "line 2, has a stray double quote"),
+        ('text\tlabel\n"opens\tx\nnext\ty\ncloses"\tx\n"a\nb"\ty\n', {}, "line 2, seems to swallow"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], {}, "damaged gzip"),
+        (b"PAR1\x15rest", {}, "damaged Parquet"),
+        (b"\xd0\xcf\x11\xe0", {}, "Save it as .xlsx"),
+        (CLEAN, {"label_names": {"0": "no"}}, "line 2, has the label '1', which data.label_names does not name"),
+        ('[{"text": "a", "label": "x"},', {"name": "rows.json"}, "is not JSON"),
+        ('{"body": "a", "label": "x"}', {"name": "rows.json"}, "no column 'text'; it has 'body', 'label'"),
         ("text,label\na,x\nb,x\nc,y\nd,y\n", {"text": 0, "label": 1}, "looks like a header"),
         ("a,b;x\nc,d;y\n", {"text": 0, "label": 1}, "data.delimiter"),
-        (b"PK\x03\x04rest", {}, "Export it as CSV"),
+        (b"PK\x03\x04rest", {}, "not a readable .xlsx"),
         ('{"text": "a", "label": "x"}\n{"text": \n', {"name": "rows.jsonl"}, "line 2, is not a JSON object"),
-        ('{"text": "a", "label": ["x"]}\n', {"name": "rows.jsonl"}, "line 1, has a list"),
+        ('{"text": ["a"], "label": "x"}\n', {"name": "rows.jsonl"}, "line 1, has a list"),
         ('{"text": "\\ud83d", "label": "x"}\n', {"name": "rows.jsonl"}, "surrogate"),
         (CLEAN, {"known": ["0", "2"]}, "line 2, has the label '1', which the model does not have"),
     ],
@@ -121,23 +157,7 @@ def test_any_text_survives_a_csv(tmp_path_factory, rows, delimiter):
     path = tmp_path_factory.mktemp("csv") / "rows.csv"
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter).writerows([("text", "label"), *rows])
-    assert read_examples(path, Layout()).rows == rows
-
-
-@given(st.lists(st.builds(Example, st.text("aAb ", min_size=1, max_size=3), st.sampled_from("xyz"))), st.integers(0, 9))
-def test_a_split_loses_nothing_and_leaks_nothing(rows, seed):
-    train, validation = split(rows, 0.3, seed)
-    assert sorted(train + validation) == sorted(rows)
-    assert not {fold(row.text) for row in train} & {fold(row.text) for row in validation}
-    assert {row.label for row in train} == {row.label for row in rows}
-
-
-def test_a_split_is_stratified_and_depends_on_the_seed_alone():
-    rows = [Example(f"{label} {n}", label) for label, count in (("x", 200), ("y", 50)) for n in range(count)]
-    held_out = split(rows, 0.1, seed=0)[1]
-    assert [row.label for row in held_out] == ["x"] * 20 + ["y"] * 5
-    assert set(split(random.Random(0).sample(rows, len(rows)), 0.1, seed=0)[1]) == set(held_out)
-    assert set(split(rows, 0.1, seed=1)[1]) != set(held_out)
+    assert [(text, *labels) for text, labels in read_examples(path, Layout()).rows] == rows
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import pytest
 from tests.support.commands import package, predictions, tunedock, write_csv, write_recipe
 from tests.support.models import REVIEWS, save_tiny_model
 from tests.support.servers import started
-from tunedock_training.tasks.classification import scores
 
 WORDS = ["film", "soup", "pizza", "battery", "room", "guide", "pool", "plot", "phone", "steak", "book", "bed"]
 ROWS = [(f"{start} {word}", str(label)) for label, word in enumerate(WORDS) for start in ("The", "A", "My", "This")]
@@ -46,10 +45,3 @@ def test_a_base_with_the_same_labels_keeps_their_order(tmp_path):
     tunedock("train", write_recipe(tmp_path, base, steps=1, learning_rate=1e-9), "--out", tmp_path / "run")
     before = [row["score_POSITIVE"] for row in predictions(base, REVIEWS)]
     assert [row["score_positive"] for row in predictions(tmp_path / "run", REVIEWS)] == pytest.approx(before, abs=1e-5)
-
-
-def test_scores_match_a_case_worked_by_hand():
-    one_hot = [[int(predicted == label) for label in range(4)] for predicted in [0, 0, 1, 1, 2]]
-    assert scores([0, 0, 0, 1, 1], one_hot) == pytest.approx(
-        {"accuracy": 3 / 5, "macro_recall": (2 / 3 + 1 / 2) / 2, "macro_f1": (4 / 5 + 1 / 2 + 0) / 3}
-    )

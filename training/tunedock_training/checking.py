@@ -2,22 +2,70 @@
 
 from typing import Any
 
+import numpy as np
+
 from tunedock.recipe import Recipe
+from tunedock_training.data import repeats
 from tunedock_training.data.dataset import load_dataset
+from tunedock_training.data.labels import list_labels
 from tunedock_training.schedule import learning_rate, total_steps
+from tunedock_training.token_lengths import token_lengths
+
+_FEW_ROWS = 10
+_SKEW = 10
 
 
 def check_recipe(recipe: Recipe) -> dict[str, Any]:
     dataset = load_dataset(recipe)
-    return {
-        "rows": len(dataset.source.rows),
-        "labels": dataset.source.label_counts(),
+    source, rows = dataset.source, dataset.source.rows
+    unlabelled = np.array([not labels for labels in rows.combinations])[rows.combination]
+    report = {
+        "rows": len(rows),
+        "columns": {"text": recipe.data.text, "label": recipe.data.label, "all": source.columns},
+        "first_row": {"text": rows[0].text[:200], "labels": list(rows[0].labels)},
+        "multi_label": source.multi_label,
+        "labels": rows.label_counts(),
+        "rows_with_no_label": int(unlabelled.sum()) if source.multi_label else None,
         "positive_label": dataset.positive_label,
-        "skipped_lines": dataset.source.skipped_lines,
+        "skipped_lines": source.skipped_lines,
+        "duplicates": repeats.duplicates(rows),
+        "conflicting_labels": repeats.conflicts(rows),
         "train_rows": len(dataset.train),
         "validation_rows": len(dataset.validation),
+        "validation_overlap": repeats.overlap(dataset.train, dataset.validation),
         "base_model": recipe.base_model,
+        "tokens": token_lengths(recipe, rows.texts),
         "method": recipe.training.method,
         "steps": total_steps(recipe.training, len(dataset.train)),
         "learning_rate": learning_rate(recipe.training),
     }
+    return report | {"advice": _advice(recipe, report)}
+
+
+def _advice(recipe: Recipe, report: dict[str, Any]) -> list[str]:
+    counts, tokens = report["labels"], report["tokens"]
+    advice = []
+    if not report["validation_rows"]:
+        advice.append("There are too few different texts to hold any out. Add rows for each label.")
+    if few := [label for label, count in counts.items() if count < _FEW_ROWS]:
+        advice.append(f"Under {_FEW_ROWS} rows are too few to learn or to score a label: {list_labels(few)}.")
+    skew = max(counts.values()) / min(counts.values())
+    if skew >= _SKEW and not report["multi_label"] and recipe.training.class_weights is None:
+        advice.append(
+            f"The commonest label has {skew:.0f} times the rows of the rarest. "
+            "If rare labels matter as much, set training.class_weights: balanced."
+        )
+    if report["conflicting_labels"]["rows"]:
+        advice.append("Some texts have different labels on different lines. Decide on one.")
+    if report["validation_overlap"]["rows"]:
+        advice.append(
+            "Some validation texts are also trained on, which flatters the scores. Remove them from one file."
+        )
+    if tokens is None:
+        advice.append(f"Token lengths are left out: no tokenizer.json could be had from {recipe.base_model}.")
+    elif tokens["share_of_tokens_cut"] > 0.05:
+        advice.append(
+            f"{tokens['share_of_tokens_cut']:.0%} of tokens would be cut. "
+            "Raise training.max_length, or choose a model with a longer window."
+        )
+    return advice

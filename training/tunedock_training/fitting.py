@@ -11,36 +11,49 @@ from tunedock.recipe import Training
 from tunedock_training.checkpoints import Checkpoints
 from tunedock_training.progress import Progress
 from tunedock_training.schedule import learning_rate, total_steps
-from tunedock_training.tasks import classification
+from tunedock_training.tasks.classification import Objective
 from tunedock_training.tokenization import LengthSampler, TokenizedRows
 
 
 class _Trainer(Trainer):
+    def __init__(self, objective: Objective, **options: Any) -> None:
+        super().__init__(
+            compute_loss_func=objective.loss,
+            compute_metrics=lambda result: objective.scores(result.label_ids, result.predictions),
+            **options,
+        )
+        self._objective = objective
+
     def _get_train_sampler(self, train_dataset: Any = None) -> LengthSampler:
         rows_per_step = self.args.train_batch_size * self.args.gradient_accumulation_steps
         return LengthSampler(train_dataset, rows_per_step, self.args.seed)
 
     def _get_eval_sampler(self, eval_dataset: Any) -> Any:
-        return sorted(range(len(eval_dataset)), key=lambda index: len(eval_dataset.ids[index]))
+        return eval_dataset.lengths.argsort(kind="stable").tolist()
 
     def evaluate(self, *arguments: Any, **options: Any) -> dict[str, float]:
         metrics = super().evaluate(*arguments, **options)
-        return metrics | {"eval_merit": classification.merit(metrics)}
+        return metrics | {"eval_merit": self._objective.merit(metrics)}
 
 
 def fit(
-    model: Any, tokenizer: Any, train: TokenizedRows, validation: TokenizedRows, training: Training, folder: Path
+    model: Any,
+    tokenizer: Any,
+    objective: Objective,
+    train: TokenizedRows,
+    validation: TokenizedRows,
+    training: Training,
+    folder: Path,
 ) -> tuple[int, list[dict[str, Any]]]:
     """Trains from the last checkpoint in `folder`, and leaves `model` at its best. Returns that step, and the log."""
     checkpoints = Checkpoints(folder, training.checkpoint_seconds)
     trainer = _Trainer(
+        objective,
         model=model,
         args=training_arguments(training, len(train), folder),
         data_collator=DataCollatorWithPadding(tokenizer),
         train_dataset=train,
         eval_dataset=validation,
-        compute_loss_func=classification.loss,
-        compute_metrics=lambda result: classification.scores(result.label_ids, result.predictions),
         preprocess_logits_for_metrics=lambda outputs, _: outputs[0] if isinstance(outputs, tuple) else outputs,
         callbacks=[checkpoints, Progress()],
     )

@@ -31,6 +31,11 @@ class RunRecord(Stored):
     scores: dict[str, float]
     """On the validation rows, in float32."""
     history: list[dict[str, float | None]]
+    baseline: dict[str, float] = {}
+    """What always giving the commonest answer scores on the same rows."""
+    rows: dict[str, int] = {}
+    """How many rows were trained on, and validated on."""
+    warnings: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,10 @@ class Run:
         return self.folder / "validation.jsonl"
 
     @property
+    def report_file(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
     def _fingerprint_file(self) -> Path:
         return self.folder / "fingerprint"
 
@@ -68,9 +77,10 @@ class Run:
             raise UserError(f"The run {self.folder} did not finish. Run the same `tunedock train` again to resume it.")
         return RunRecord.read(self.record_file)
 
-    def save_validation(self, rows: Sequence[Example]) -> None:
+    def save_validation(self, rows: Sequence[Example], *, multi_label: bool) -> None:
         with replacing(self.validation_file) as partial, partial.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(row._asdict()) + "\n" for row in rows)
+            for text, labels in rows:
+                file.write(json.dumps({"text": text, "label": labels if multi_label else labels[0]}) + "\n")
 
     def accepts(self, fingerprint: str) -> bool:
         """Whether the folder is unused, or belongs to this very recipe, data and base model."""

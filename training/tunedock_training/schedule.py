@@ -4,6 +4,7 @@ import math
 
 from tunedock.recipe import Training
 
+DEFAULT_MAX_LENGTH = 512
 _LEARNING_RATES = {"lora": 5e-4, "full": 3e-5, "head": 2e-3}
 _EPOCHS = 3
 # Three passes over a small file end before the new head has learnt anything.

@@ -1,6 +1,10 @@
 """Preparing a tokenizer and a model for each other, and turning texts into padded batches."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +13,12 @@ from numpy.typing import NDArray
 from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from tunedock.errors import UserError
+from tunedock_training.cache import cached
+from tunedock_training.schedule import DEFAULT_MAX_LENGTH
 
-_DEFAULT_MAX_LENGTH = 512
+# Fewer are tokenized faster than the tokenizer is hashed.
+_CACHED_FROM_ROWS = 5000
+_END = -1
 
 
 def agree_on_padding(model: Any, tokenizer: Any) -> None:
@@ -32,23 +40,52 @@ def choose_max_length(model: Any, tokenizer: Any, asked: int | None) -> int:
         window = min(window, positions - (0 if padding is None else padding + 1))
     if asked is not None and asked > window:
         raise UserError(f"training.max_length is {asked}, and the model reads at most {window} tokens. Lower it.")
-    return min(window, _DEFAULT_MAX_LENGTH) if asked is None else asked
+    return min(window, DEFAULT_MAX_LENGTH) if asked is None else asked
 
 
 class TokenizedRows(torch.utils.data.Dataset[dict[str, Any]]):
-    def __init__(self, tokenizer: Any, texts: Sequence[str], targets: Sequence[int], max_length: int) -> None:
-        self.ids: list[NDArray[np.int32]] = []
-        self._targets = targets
-        # The tokenizer's own output is many times larger than the ids, so only a slice of it is alive at once.
-        for start in range(0, len(texts), 1000):
-            encoded = tokenizer(list(texts[start : start + 1000]), truncation=True, max_length=max_length)
-            self.ids += [np.array(ids, dtype=np.int32) for ids in encoded["input_ids"]]
+    """Token ids end to end, each row's followed by an end mark. Those of a large file are mapped from the cache."""
+
+    def __init__(self, tokenizer: Any, texts: Sequence[str], target: Callable[[int], Any], max_length: int) -> None:
+        self._target = target
+        chunks = _tokenize(tokenizer, texts, max_length)
+
+        def write(path: Path) -> None:
+            with path.open("wb") as file:
+                file.writelines(chunk.tobytes() for chunk in chunks)
+
+        if len(texts) < _CACHED_FROM_ROWS:
+            self._ids = np.concatenate(list(chunks))
+        else:
+            self._ids = np.memmap(cached(f"{_content_key(tokenizer, texts, max_length)}.ids", write), "<i4", "r")
+        blocks = range(0, len(self._ids), 2**22)
+        self._ends = np.concatenate([at + np.flatnonzero(self._ids[at : at + 2**22] == _END) for at in blocks])
+        self.lengths: NDArray[np.intp] = np.diff(self._ends, prepend=-1) - 1
 
     def __len__(self) -> int:
-        return len(self.ids)
+        return len(self._ends)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return {"input_ids": self.ids[index].tolist(), "labels": self._targets[index]}
+        end = self._ends[index]
+        return {"input_ids": self._ids[end - self.lengths[index] : end].tolist(), "labels": self._target(index)}
+
+
+def _tokenize(tokenizer: Any, texts: Sequence[str], max_length: int) -> Iterator[NDArray[np.int32]]:
+    """The tokenizer's own output is many times larger than the ids, so only a slice of it is alive at once."""
+    for start in range(0, len(texts), 1000):
+        batch = texts[start : start + 1000]
+        encoded = tokenizer(batch, truncation=True, max_length=max_length, return_attention_mask=False)
+        yield np.fromiter(chain.from_iterable([*ids, _END] for ids in encoded["input_ids"]), "<i4")
+
+
+def _content_key(tokenizer: Any, texts: Sequence[str], max_length: int) -> str:
+    # Truncation and padding are whatever the last call left behind.
+    rules = json.loads(tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+    settings = [rules, max_length, tokenizer.truncation_side, tokenizer.split_special_tokens]
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode())
+    for text in texts:
+        digest.update(text.encode() + b"\xff")
+    return digest.hexdigest()
 
 
 class LengthSampler(torch.utils.data.Sampler[int]):
@@ -58,7 +95,7 @@ class LengthSampler(torch.utils.data.Sampler[int]):
     """
 
     def __init__(self, rows: TokenizedRows, batch_size: int, seed: int) -> None:
-        self._lengths = [len(ids) for ids in rows.ids]
+        self._lengths = rows.lengths.tolist()
         self._batch_size = batch_size
         self._seed = seed
         self._epoch = 0

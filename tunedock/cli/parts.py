@@ -3,10 +3,15 @@
 import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from tunedock.recipe import Layout
+
+_LISTED = 30
 
 
 class Commands:
@@ -36,24 +41,46 @@ def json_argument(parser: ArgumentParser) -> None:
 def layout_arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading the file (columns default to those that the model was trained on)")
     for name, field in Layout.model_fields.items():
-        group.add_argument(f"--{name}", type=_column if name in ("text", "label") else str, help=field.description)
+        group.add_argument(f"--{name.replace('_', '-')}", type=_LAYOUT_TYPES.get(name, str), help=field.description)
 
 
 def given_layout(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name in Layout.model_fields if (value := getattr(arguments, name)) is not None}
 
 
-def _column(text: str) -> str | int:
-    return int(text) if text.isdecimal() else text
+def _column(text: str) -> object:
+    return int(text) if text.isdecimal() else _collection(text)
+
+
+def _collection(text: str) -> object:
+    """A list or a mapping is written as in a recipe. Anything else stays text."""
+    with suppress(yaml.YAMLError):
+        if text.startswith(("[", "{")):
+            return yaml.load(text, yaml.BaseLoader)
+    return text
+
+
+_LAYOUT_TYPES: dict[str, Callable[[str], object]] = {"text": _column, "label": _column, "label_names": _collection}
 
 
 def show(report: dict[str, Any], as_json: bool = False, indent: str = "") -> None:
     if as_json:
         print(json.dumps(report))
         return
-    for key, value in report.items():
+    for name, value in report.items():
+        key = _line(name)
         if isinstance(value, dict) and value:
             print(f"{indent}{key}:")
             show(value, indent=f"{indent}  ")
+        elif isinstance(value, list) and any(isinstance(item, str) and len(item) > 40 for item in value):
+            print(f"{indent}{key}:", *(f"{indent}  - {_line(item)}" for item in value), sep="\n")
         elif value not in (None, {}, []):
-            print(f"{indent}{key}: {value:.4g}" if isinstance(value, float) else f"{indent}{key}: {value}")
+            print(f"{indent}{key}: {_line(value)}")
+
+
+def _line(value: object) -> str:
+    """Users' text must not reach the terminal as control codes."""
+    if isinstance(value, list):
+        return ", ".join(map(_line, value[:_LISTED])) + (f", ... ({len(value)} in all)" if value[_LISTED:] else "")
+    text = f"{value:.4g}" if isinstance(value, float) else str(value)
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

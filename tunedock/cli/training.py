@@ -21,7 +21,7 @@ def add_commands(commands: Commands) -> None:
 
 def _model_and_file(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run, a .mar or the release file beside it")
-    parser.add_argument("file", type=Path, metavar="FILE", help="CSV or JSON Lines")
+    parser.add_argument("file", type=Path, metavar="FILE", help="a data file, or hf:NAME:SPLIT")
 
 
 def check(arguments: Namespace) -> None:

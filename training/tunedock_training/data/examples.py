@@ -1,105 +1,130 @@
-"""Labelled texts: reading them, and the rules for when two labels are one."""
+"""Labelled texts: the rows that a classifier learns from and is scored on."""
 
-import json
-import re
 import sys
+from array import array
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self, overload
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tunedock.errors import UserError
 from tunedock.recipe import Layout
-from tunedock_serving.protocol import clean_text
-from tunedock_training.data.tables import Row, fold, read_rows
+from tunedock_training.data.columns import fold, list_lines, option
+from tunedock_training.data.labels import Cell, Seen, interpret, natural_order
+from tunedock_training.data.tables import cell_text, read_rows
+from tunedock_training.data.texts import TextFile, Texts
+
+_MOST_DIFFERENT_CELLS = 200_000
 
 
 class Example(NamedTuple):
     text: str
-    label: str
+    labels: tuple[str, ...]
+    """Exactly one, unless the file is multi-label."""
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledRows(Sequence[Example]):
+    """Examples by column, at a few dozen bytes of memory each."""
+
+    texts: Texts
+    lines: NDArray[np.int64]
+    combinations: list[tuple[str, ...]]
+    """The different sets of labels."""
+    combination: NDArray[np.int64]
+    """Which of those each row has."""
+
+    def take(self, which: slice | NDArray[np.intp] | NDArray[np.bool_]) -> Self:
+        return replace(self, texts=self.texts.take(which), lines=self.lines[which], combination=self.combination[which])
+
+    def label_counts(self) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for labels, rows in zip(self.combinations, np.bincount(self.combination).tolist(), strict=False):
+            counts.update(dict.fromkeys(labels, rows))
+        return {label: counts[label] for label in sorted(+counts, key=natural_order)}
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __iter__(self) -> Iterator[Example]:
+        return map(Example, self.texts, map(self.combinations.__getitem__, self.combination))
+
+    @overload
+    def __getitem__(self, index: int) -> Example: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Example | Self:
+        if isinstance(index, slice):
+            return self.take(index)
+        return Example(self.texts[index], self.combinations[self.combination[index]])
 
 
 @dataclass(frozen=True)
 class Examples:
     path: Path
-    rows: list[Example]
+    rows: LabelledRows
     skipped_lines: list[int]
     """Rows with no text or no label."""
-
-    def label_counts(self) -> dict[str, int]:
-        counts = Counter(row.label for row in self.rows)
-        return {label: counts[label] for label in sorted(counts, key=_natural_order)}
+    multi_label: bool
+    columns: list[str]
 
 
 def read_examples(path: Path, layout: Layout, known_labels: Sequence[str] | None = None) -> Examples:
     """Each label is spelt as in `known_labels`, or without those, as the file most often spells it."""
     if fold(str(layout.text)) == fold(str(layout.label)):
         raise UserError(f"The text and label columns are both {layout.text!r}. Name two different columns.")
-    rows, skipped = [], []
-    first_lines: dict[str, int] = {}
-    for row in read_rows(path, layout, ("text", "label")):
-        text, label = cell_text(path, row, 0), _spell(cell_text(path, row, 1))
-        if text and label:
-            rows.append(Example(text, label))
-            first_lines.setdefault(label, row.line)
+    file, lines, cell_numbers, skipped = TextFile(), array("q"), array("q"), []
+    cells: dict[Cell, int] = {}
+    several_columns = isinstance(layout.label, list)
+    columns: Sequence[str] = ()
+    for line, values, names, _ in read_rows(path, layout, ("text", "label")):
+        columns = columns or names
+        text, label = cell_text(path, line, values[0]), values[1:] if several_columns else values[1]
+        if not text or label is None:
+            skipped.append(line)
+            continue
+        if isinstance(label, list):
+            cell: Cell = tuple(cell_text(path, line, item) for item in label)
         else:
-            skipped.append(row.line)
+            cell = cell_text(path, line, label)
+        file.append(text)
+        lines.append(line)
+        cell_numbers.append(cells.setdefault(cell, len(cells)))
+        if len(cells) > _MOST_DIFFERENT_CELLS:
+            raise looks_like_an_id(path, layout, f"over {_MOST_DIFFERENT_CELLS}", len(lines))
+
+    numbers = np.array(cell_numbers, dtype=np.int64)
+    _, firsts, counts = np.unique(numbers, return_index=True, return_counts=True)
+    seen = {cell: Seen(int(counts[number]), lines[firsts[number]]) for cell, number in cells.items()}
+    meanings, multi_label = interpret(path, seen, layout, known_labels)
+    combinations = {each: at for at, each in enumerate(dict.fromkeys(each for each in meanings if each is not None))}
+    combination = np.array([-1 if each is None else combinations[each] for each in meanings], dtype=np.int64)[numbers]
+    rows = LabelledRows(file.texts(), np.array(lines, dtype=np.int64), list(combinations), combination)
+    skipped = sorted(skipped + rows.lines[combination < 0].tolist())
+    rows = rows.take(combination >= 0)
     if not rows:
         raise UserError(f"{path} has no row with both a text and a label. Check which columns are named.")
     if skipped:
-        lines = ", ".join(map(str, skipped[:10])) + (", ..." if len(skipped) > 10 else "")
-        print(f"{path}: skipped {len(skipped)} rows with no text or no label (lines {lines})", file=sys.stderr)
-
-    counts = Counter(row.label for row in rows)
-    if isinstance(layout.label, int) and known_labels is None:
-        _refuse_header_as_row(path, counts)
-    spellings = known_labels or sorted(counts, key=lambda label: (counts[label], label))
-    names = {label_key(label): label for label in spellings}
-    renamed = {}
-    for label, line in first_lines.items():
-        if label_key(label) not in names:
-            raise UserError(
-                f"{path}, line {line}, has the label {label[:60]!r}, which the model does not have. "
-                f"Its labels are {list_labels(names.values())}. Correct or remove that row."
-            )
-        renamed[label] = names[label_key(label)]
-    return Examples(path, [Example(text, renamed[label]) for text, label in rows], skipped)
+        print(f"{path}: skipped {len(skipped)} rows with no text or no label ({list_lines(skipped)})", file=sys.stderr)
+    if isinstance(layout.label, int) and known_labels is None and not multi_label:
+        _refuse_header_as_row(path, rows)
+    return Examples(path, rows, skipped, multi_label, list(columns))
 
 
-def cell_text(path: Path, row: Row, position: int) -> str:
-    """A cell as text. JSON numbers and booleans are written as they were in the file."""
-    value = row.values[position]
-    if isinstance(value, list | dict):
-        raise UserError(f"{path}, line {row.line}, has a list or an object where one value is expected. Flatten it.")
-    try:
-        return clean_text("" if value is None else value if isinstance(value, str) else json.dumps(value))
-    except UnicodeEncodeError:
-        raise UserError(f"{path}, line {row.line}, holds half of a surrogate pair. Remove it.") from None
+def looks_like_an_id(path: Path, layout: Layout, values: object, rows: int) -> UserError:
+    return UserError(
+        f"The column {layout.label!r} of {path} has {values} different values in {rows} rows, so it looks like an id "
+        f"or a text. Name the column of labels with {option('label')}. If a cell lists several, set data.multi_label."
+    )
 
 
-def label_key(label: str) -> str:
-    return fold(_spell(label))
-
-
-def list_labels(labels: Iterable[str]) -> str:
-    names = [repr(label[:40]) for label in labels]
-    return ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-
-
-def _spell(label: str) -> str:
-    """Spreadsheets and data frames write the label 1 as 1.0."""
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(label.split()))
-
-
-def _natural_order(label: str) -> tuple[bool, int, str]:
-    number = re.fullmatch(r"-?\d{1,18}", label)
-    return number is None, int(label) if number else 0, label.casefold()
-
-
-def _refuse_header_as_row(path: Path, counts: Counter[str]) -> None:
-    (first, first_count), *rest = counts.items()
-    if first_count == 1 and len(rest) > 1 and all(count > 1 for _, count in rest):
+def _refuse_header_as_row(path: Path, rows: LabelledRows) -> None:
+    counts, (first,) = rows.label_counts(), rows[0].labels
+    if counts.pop(first) == 1 and len(counts) > 1 and min(counts.values()) > 1:
         raise UserError(
             f"Only the first row of {path} has the label {first[:60]!r}, so it looks like a header. "
             "Give the columns by name, or if it is a real row, move it further down."

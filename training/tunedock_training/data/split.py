@@ -1,26 +1,24 @@
 """Holding out validation rows."""
 
-import random
-from collections import defaultdict
-from collections.abc import Sequence
-
-from tunedock_training.data.examples import Example
-from tunedock_training.data.tables import fold
+import numpy as np
+from numpy.typing import NDArray
 
 
-def split(rows: Sequence[Example], fraction: float, seed: int) -> tuple[list[Example], list[Example]]:
-    """Holds out `fraction` of each label's distinct texts. No text is on both sides, and every label stays in train."""
-    keys = [fold(row.text) for row in rows]
-    by_label: dict[str, set[str]] = defaultdict(set)
-    for key, row in zip(keys, rows, strict=True):
-        by_label[row.label].add(key)
+def hold_out(keys: NDArray[np.uint64], strata: NDArray[np.int64], fraction: float, seed: int) -> NDArray[np.bool_]:
+    """Marks `fraction` of each stratum's distinct keys. No key is on both sides, and no stratum is held out whole.
 
-    generator = random.Random(seed)
-    # Sorted first, so that the split does not depend on the order of the file.
-    shuffled = [generator.sample(sorted(texts), len(texts)) for _, texts in sorted(by_label.items())]
-    kept = {texts[-1] for texts in shuffled}
-    held_out = {key for texts in shuffled for key in texts[: max(1, round(fraction * len(texts)))]} - kept
-    return (
-        [row for key, row in zip(keys, rows, strict=True) if key not in held_out],
-        [row for key, row in zip(keys, rows, strict=True) if key in held_out],
-    )
+    The choice depends on the keys and the seed, and not on the order of the rows.
+    """
+    ranks = _scramble(keys, seed)
+    order = np.lexsort((ranks, strata))
+    held, kept = [], []
+    for stratum in np.split(ranks[order], np.flatnonzero(np.diff(strata[order])) + 1):
+        distinct = np.unique(stratum)
+        held.append(distinct[: max(1, round(fraction * len(distinct)))])
+        kept.append(distinct[-1:])
+    return np.isin(ranks, np.setdiff1d(np.concatenate(held), np.concatenate(kept)))
+
+
+def _scramble(keys: NDArray[np.uint64], seed: int) -> NDArray[np.uint64]:
+    """The keys are hashes already, so an odd multiplier is enough to give each seed its own order of them."""
+    return keys * np.uint64((2 * seed + 1) * 0x9E3779B97F4A7C15 % 2**64)

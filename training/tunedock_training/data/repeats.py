@@ -1,0 +1,34 @@
+"""Texts that occur more than once: duplicates, conflicting labels, and leaks into validation."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunedock_training.data.examples import LabelledRows
+
+_SHOWN = 10
+
+
+def duplicates(rows: LabelledRows) -> dict[str, Any]:
+    """Rows whose text is on an earlier line too."""
+    repeated = np.ones(len(rows), dtype=np.bool_)
+    repeated[np.unique(rows.texts.keys, return_index=True)[1]] = False
+    return _finding(rows.lines[repeated])
+
+
+def conflicts(rows: LabelledRows) -> dict[str, Any]:
+    """Rows whose text has other labels elsewhere. The lines of one text are listed together."""
+    order = np.argsort(rows.texts.keys, kind="stable")
+    keys, labels = rows.texts.keys[order], rows.combination[order]
+    disputed = keys[1:][(keys[1:] == keys[:-1]) & (labels[1:] != labels[:-1])]
+    return _finding(rows.lines[order[np.isin(keys, disputed)]])
+
+
+def overlap(train: LabelledRows, validation: LabelledRows) -> dict[str, Any]:
+    """Validation rows whose text is also trained on."""
+    return _finding(validation.lines[np.isin(validation.texts.keys, train.texts.keys)])
+
+
+def _finding(lines: NDArray[np.int64]) -> dict[str, Any]:
+    return {"rows": len(lines), "first_lines": lines[:_SHOWN].tolist()}
