@@ -22,6 +22,7 @@ from tunedock_training.data.dataset import Dataset, load_dataset
 from tunedock_training.data.examples import LabelledRows
 from tunedock_training.data.sources import find_source
 from tunedock_training.evidence import metrics, verdicts
+from tunedock_training.evidence.report import Answers, write_report
 from tunedock_training.evidence.thresholds import tune_thresholds
 from tunedock_training.fitting import fit
 from tunedock_training.methods import apply_method, save_trained
@@ -135,6 +136,7 @@ def _fit_and_record(
     tokenizer.save_pretrained(run.model)
     flush_to_disk(run.model)
     run.save_validation(validation, multi_label=multi_label)
+    write_report(run.report_file, record, Answers(validation, outputs, predictor.decide(outputs)))
     record.write(run.record_file)
     shutil.rmtree(run.checkpoints)
 

@@ -68,19 +68,19 @@ def show(report: dict[str, Any], as_json: bool = False, indent: str = "") -> Non
         print(json.dumps(report))
         return
     for name, value in report.items():
-        key = _line(name)
+        key = printable(name)
         if isinstance(value, dict) and value:
             print(f"{indent}{key}:")
             show(value, indent=f"{indent}  ")
         elif isinstance(value, list) and any(isinstance(item, str) and len(item) > 40 for item in value):
-            print(f"{indent}{key}:", *(f"{indent}  - {_line(item)}" for item in value), sep="\n")
+            print(f"{indent}{key}:", *(f"{indent}  - {printable(item)}" for item in value), sep="\n")
         elif value not in (None, {}, []):
-            print(f"{indent}{key}: {_line(value)}")
+            print(f"{indent}{key}: {printable(value)}")
 
 
-def _line(value: object) -> str:
+def printable(value: object) -> str:
     """Users' text must not reach the terminal as control codes."""
     if isinstance(value, list):
-        return ", ".join(map(_line, value[:_LISTED])) + (f", ... ({len(value)} in all)" if value[_LISTED:] else "")
+        return ", ".join(map(printable, value[:_LISTED])) + (f", ... ({len(value)} in all)" if value[_LISTED:] else "")
     text = f"{value:.4g}" if isinstance(value, float) else str(value)
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

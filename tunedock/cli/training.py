@@ -2,26 +2,57 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any, get_args
 
-from tunedock.cli.parts import Commands, given_layout, json_argument, layout_arguments, recipe_arguments, show
-from tunedock.recipe import load_recipe
+from tunedock.cli.parts import (
+    Commands,
+    given_layout,
+    json_argument,
+    layout_arguments,
+    printable,
+    recipe_arguments,
+    show,
+)
+from tunedock.recipe import ScoreName, load_recipe
 
 
 def add_commands(commands: Commands) -> None:
+    parser = commands.add(init, _file, layout_arguments)
+    parser.add_argument("--out", type=Path, default=Path("recipe.yaml"), metavar="RECIPE", help="default: %(default)s")
+
     commands.add(check, recipe_arguments, json_argument)
 
     parser = commands.add(train, recipe_arguments)
     parser.add_argument("--out", type=Path, metavar="RUN", help="the run folder (default: runs/NAME)")
 
-    commands.add(evaluate, _model_and_file, layout_arguments, json_argument)
+    commands.add(evaluate, _model, _file, layout_arguments, json_argument)
 
-    parser = commands.add(predict, _model_and_file, layout_arguments)
+    parser = commands.add(predict, _model, _file, layout_arguments)
     parser.add_argument("--out", type=Path, help="a new .csv or .jsonl file (default: JSON Lines on standard output)")
 
+    parser = commands.add(compare, _two_models, _file, layout_arguments, json_argument)
+    parser.add_argument("--score", choices=get_args(ScoreName), default="macro_f1", help="what decides (%(default)s)")
+    parser.add_argument("--out", type=Path, help="a new .csv or .jsonl file for all the rows that changed")
 
-def _model_and_file(parser: ArgumentParser) -> None:
+
+def _model(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run, a .mar or the release file beside it")
+
+
+def _two_models(parser: ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A", help="the present model: a run, a .mar or the release file beside it")
+    parser.add_argument("b", metavar="B", help="the new model")
+
+
+def _file(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a data file, or hf:NAME:SPLIT")
+
+
+def init(arguments: Namespace) -> None:
+    """Write a recipe from a look at a data file."""
+    from tunedock_training.drafting import draft_recipe
+
+    show(draft_recipe(arguments.file, given_layout(arguments), arguments.out))
 
 
 def check(arguments: Namespace) -> None:
@@ -38,7 +69,8 @@ def train(arguments: Namespace) -> None:
     from tunedock_training.train import train_recipe
 
     run = train_recipe(recipe, arguments.out)
-    show({"run": str(run.folder), "validation": run.record().scores})
+    report = str(run.report_file) if run.report_file.exists() else None
+    show({"run": str(run.folder), "report": report, "validation": run.record().scores})
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -53,3 +85,35 @@ def predict(arguments: Namespace) -> None:
     from tunedock_training.offline import predict_file
 
     predict_file(arguments.model, arguments.file, given_layout(arguments), arguments.out)
+
+
+def compare(arguments: Namespace) -> None:
+    """Say whether model B is better than model A on a labelled file."""
+    from tunedock_training.comparing import compare_models
+
+    layout = given_layout(arguments)
+    result = compare_models(arguments.a, arguments.b, arguments.file, layout, arguments.score, arguments.out)
+    if arguments.json:
+        show(result, as_json=True)
+    else:
+        print("\n".join(_describe_comparison(result)))
+
+
+def _describe_comparison(result: dict[str, Any]) -> list[str]:
+    verdict = {"better": "B is better than A", "worse": "B is worse than A"}.get(result["verdict"])
+    lines = [
+        f"{verdict or 'No clear difference'}, by {result['judged_by']} on {result['rows']} rows.",
+        f"\n{'':14}{'A':>6}{'B':>8}{'B - A':>9}  95% interval",
+    ]
+    for name, score in result["scores"].items():
+        low, high = score["interval"]
+        lines.append(
+            f"{name:14}{score['a']:6.4f}{score['b']:8.4f}{score['difference']:+9.4f}  {low:+.4f} to {high:+.4f}"
+        )
+    lines.append(f"\n{result['changed']} rows changed: {result['fixed']} fixed, {result['broken']} broken.")
+    for row in result["changed_rows"]:
+        before, after, text = (printable(each or "none") for each in (row["a"], row["b"], row["text"][:80]))
+        lines.append(f"  line {row['line']}, {row['change']}: {before} -> {after}: {text}")
+    if result["changed"] > len(result["changed_rows"]):
+        lines.append("  ... (--out writes them all)")
+    return lines

@@ -1,5 +1,7 @@
 """Holding out validation rows."""
 
+import random
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,5 +22,5 @@ def hold_out(keys: NDArray[np.uint64], strata: NDArray[np.int64], fraction: floa
 
 
 def _scramble(keys: NDArray[np.uint64], seed: int) -> NDArray[np.uint64]:
-    """The keys are hashes already, so an odd multiplier is enough to give each seed its own order of them."""
-    return keys * np.uint64((2 * seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    """The keys are hashes already, so a random odd multiplier gives each seed its own order of them."""
+    return keys * np.uint64(random.Random(seed).getrandbits(64) | 1)

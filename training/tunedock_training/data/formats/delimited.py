@@ -135,12 +135,7 @@ def _swallows_rows(cells: list[str], shape: _Shape) -> bool:
 
 def _find_header(sample: list[str], delimiter: str | None, wanted: Wanted) -> _Shape:
     """The first line that names the most of the wanted columns."""
-    candidates = [
-        _Shape(each, next(_split([content], each)), line)
-        for line, content in enumerate(sample, 1)
-        if content.strip() and not content.lower().startswith("sep=")
-        for each in delimiter or (_USUAL + _UNUSUAL if len(wanted) > 1 else _USUAL)
-    ]
+    delimiters = delimiter or (_USUAL + _UNUSUAL if len(wanted) > 1 else _USUAL)
 
     def merit(shape: _Shape) -> tuple[int, int, int]:
         # An unusual delimiter has to be proved by the names, or any address in a text would be one.
@@ -148,7 +143,13 @@ def _find_header(sample: list[str], delimiter: str | None, wanted: Wanted) -> _S
         trusted = delimiter or shape.delimiter in _USUAL or proved > 3
         return proved if trusted else -1, -shape.lines_above, len(shape.header)
 
-    return max(candidates, key=merit, default=_Shape(",", sample[:1], 1))
+    best = []
+    for line, content in enumerate(sample, 1):
+        if content.strip() and not content.lower().startswith("sep="):
+            best.append(max((_Shape(each, next(_split([content], each)), line) for each in delimiters), key=merit))
+            if merit(best[-1])[0] >= max(1, 2 * len(wanted)):
+                break
+    return max(best, key=merit, default=_Shape(",", sample[:1], 1))
 
 
 def _measure(source: Source, sample: list[str], delimiter: str | None, needed: int) -> _Shape:

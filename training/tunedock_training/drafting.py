@@ -1,0 +1,107 @@
+"""`tunedock init`: a commented recipe, from a look at the data."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tunedock.errors import UserError
+from tunedock.files import replacing
+from tunedock.recipe import HUB_PREFIX, Layout, Recipe
+from tunedock_training.data.dataset import Dataset, load_dataset
+from tunedock_training.data.guessing import Profile, guess_label, guess_text, profile_columns
+
+_ENGLISH_WORDS = {"the", "and", "to", "of", "is", "it", "you", "my", "for", "this", "that", "with", "not"}
+_MODELS = {
+    True: ("FacebookAI/roberta-base", "For English. sentence-transformers/all-MiniLM-L6-v2 is far quicker on a CPU."),
+    False: ("FacebookAI/xlm-roberta-base", "For 100 languages, since the texts do not look like English."),
+}
+
+
+def draft_recipe(path: Path, given: Mapping[str, Any], out: Path) -> dict[str, Any]:
+    """Writes `out` only if the data can be trained on as it says. Returns what was chosen."""
+    if out.exists():
+        raise UserError(f"{out} already exists. Pass another --out, or delete it.")
+    positions = [isinstance(given[role], int) for role in ("text", "label") if role in given]
+    profiles = profile_columns(path, Layout().with_overrides(given), numbered=any(positions) if positions else None)
+    data = _choose_columns(path, profiles, given) | dict(given)
+    name = re.sub(r"[^a-z0-9]+", "-", re.split(r"[.:]", path.name.removeprefix(HUB_PREFIX))[0].lower())
+    values = {"name": name.lstrip("-0123456789")[:40].rstrip("-") or "model", "task": "classification"}
+    recipe = Recipe.parse(values | {"base_model": "unused", "data": {"train": path, **data}}, "The command line")
+    dataset = load_dataset(recipe)
+    with replacing(out) as partial:
+        partial.write_text("\n".join(_lines(recipe, dataset, profiles, out)) + "\n", encoding="utf-8")
+    return {"recipe": str(out), "text": data["text"], "label": data["label"], "rows": len(dataset.source.rows)}
+
+
+def _choose_columns(path: Path, profiles: list[Profile], given: Mapping[str, Any]) -> dict[str, Any]:
+    best = guess_text([each for each in profiles if each.name != given.get("label")])
+    text = given.get("text", best and best.name)
+    labels = [each.name for each in guess_label([each for each in profiles if each.name != text])]
+    if text is None or not (labels or "label" in given):
+        raise UserError(
+            f"Cannot tell which columns of {path} hold the texts and the labels; it has "
+            f"{_yaml([each.name for each in profiles][:20])}. Name them with --text and --label."
+        )
+    return {"text": text, "label": labels[0] if len(labels) == 1 else labels}
+
+
+def _lines(recipe: Recipe, dataset: Dataset, profiles: list[Profile], out: Path) -> list[str]:
+    data, rows = recipe.data, dataset.source.rows
+    counts = rows.label_counts()
+    model, reason = _MODELS[_is_english(rows.texts[:: max(1, len(rows) // 1000)])]
+    train = str(data.train)
+    if not train.startswith(HUB_PREFIX):
+        train = os.path.relpath(data.train.resolve(), out.resolve().parent)
+    lines = [
+        "# `tunedock check` shows what this recipe would train on, and `tunedock train` trains it.",
+        f"name: {recipe.name}  # Names the run, the archive and the model's URL.",
+        "task: classification",
+        f"base_model: {model}  # {reason}",
+        "data:",
+        f"  train: {_yaml(train)}  # {len(rows)} rows",
+        "  # validation: validation.csv  # Without it, a tenth of each label is held out.",
+        f"  text: {_yaml(data.text)}  # Such as {_yaml(rows[0].text[:60])}",
+        f"  label: {_yaml(data.label)}  # {len(counts)} labels: {_yaml(dict(list(counts.items())[:8]))}",
+    ]
+    if isinstance(data.text, int):
+        lines.append("  # The file has no header, so its columns are numbered from 0.")
+    used = [data.text, *(data.label if isinstance(data.label, list) else [data.label])]
+    if others := [each.name for each in profiles if each.name not in used and each.could_be_labels()]:
+        lines.append(f"  # Other columns that could be the label: {_yaml(others[:8])}")
+    settings = data.model_dump(include=Layout.model_fields.keys() - {"text", "label"}, exclude_none=True)
+    lines += [f"  {key}: {_yaml(value)}" for key, value in settings.items()]
+    if dataset.source.multi_label and data.multi_label is None:
+        lines.append("  multi_label: true  # A text can have several labels, or none.")
+    if data.label_names is None and all(label.lstrip("-").isdecimal() for label in counts):
+        lines.append(f"  # label_names: {_yaml({label: f'name of {label}' for label in counts})}")
+    if len(counts) == 2 and dataset.positive_label is None and not dataset.source.multi_label:
+        rarer = _yaml(min(counts, key=counts.__getitem__))
+        lines.append(f"  # positive_label: {rarer}  # List requests then get this label's probability.")
+    lines += [
+        "training:",
+        "  method: lora  # Or `head`, which is quicker and weaker, or `full`.",
+        "  # epochs: 3",
+    ]
+    if (skew := max(counts.values()) / min(counts.values())) >= 5:
+        lines.append(f"  # class_weights: balanced  # One label is {skew:.0f} times as common as another.")
+    return [*lines, "# minimum_score: 0.8  # `tunedock package` refuses a model with a lower macro F1."]
+
+
+def _is_english(texts: Sequence[str]) -> bool:
+    words = [word for text in texts for word in re.findall(r"\w+", text[:500].lower())]
+    return sum(word in _ENGLISH_WORDS for word in words) > 0.05 * len(words)
+
+
+class _OneLineDumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')
+
+
+def _yaml(value: object) -> str:
+    """A value on one line, so that no text can leave its key or its comment."""
+    options: dict[str, Any] = {"default_flow_style": True, "allow_unicode": True, "sort_keys": False, "width": 10**9}
+    return str(yaml.dump([value], Dumper=_OneLineDumper, **options)).strip()[1:-1]
