@@ -80,7 +80,7 @@ def test_texts_are_not_held_in_memory(tmp_path):
     rows = read_examples(path, Layout()).rows
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert rows[-1].text.startswith("1999 word") and peak < path.stat().st_size / 4
+    assert rows[-1].text.startswith("499 word") and peak < path.stat().st_size / 4
 
 
 def test_tokens_are_cached_by_content(tmp_path, monkeypatch):

@@ -50,11 +50,12 @@ def _model_file(recipe: Recipe, name: str) -> Path:
     if Path(recipe.base_model).is_dir():
         return Path(recipe.base_model, name)
     import huggingface_hub as hub
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     found = hub.try_to_load_from_cache(recipe.base_model, name, revision=recipe.revision)
     if found is None:
         # A download retries for half a minute when there is no network, so one short request goes first.
         hub.get_hf_file_metadata(hub.hf_hub_url(recipe.base_model, name, revision=recipe.revision), timeout=3)
-        with hub.utils.disable_progress_bars():
+        with disable_progress_bars():
             found = hub.hf_hub_download(recipe.base_model, name, revision=recipe.revision)
     return Path(str(found))
