@@ -2,7 +2,7 @@
 #
 #   docker build -f serving/Dockerfile -t tunedock-serving .
 #
-# For GPUs, add --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cu130
+# For GPUs, add --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cu126
 ARG BASE=python:3.11.14-slim-bookworm
 FROM ${BASE}
 
@@ -33,4 +33,3 @@ WORKDIR /tmp
 ENV HOME=/tmp USER=tunedock HF_HUB_OFFLINE=1
 EXPOSE 8080
 ENTRYPOINT ["tunedock"]
-CMD ["serve", "--help"]

@@ -7,7 +7,6 @@ from pydantic import Field, PositiveInt, model_validator
 from tunedock.recipe import Layout, TaskName
 from tunedock.schema import Name, Schema, Stored
 
-
 Precision = Literal["float32", "bfloat16", "float16", "int8"]
 
 

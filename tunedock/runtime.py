@@ -14,11 +14,10 @@ KEYS_VARIABLE = "TUNEDOCK_API_KEYS"
 class Batching(Schema):
     workers: Annotated[int, Field(ge=1, le=64)] = 1
     """Model processes, each with its own copy of the weights and an equal share of the cores."""
-    batch_size: Annotated[int, Field(ge=1, le=256)] = 32
-    """The most requests that a worker takes at once."""
-    # TorchServe treats 0 as unset, and then waits 100 ms.
-    batch_delay_ms: Annotated[int, Field(ge=1, le=10_000)] = 2
-    """How long a request waits for others to join its batch."""
+    batch_size: Annotated[int, Field(ge=1, le=256)] = 128
+    """The most texts that a worker takes at once. A batch is also limited by its tokens."""
+    batch_delay_ms: Annotated[int, Field(ge=0, le=10_000)] = 0
+    """How long a request waits for others to join it while a worker is free. Under load, batches fill anyway."""
 
 
 def split_keys(text: str) -> list[str]:

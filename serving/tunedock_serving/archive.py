@@ -23,6 +23,10 @@ class Unpacked:
     manifest: Manifest
     digest: str
 
+    @property
+    def model_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.folder.rglob("*.safetensors"))
+
 
 def unpack(path: Path, folder: Path, expected_digest: str | None = None) -> Unpacked:
     """Copies the manifest and the model into `folder`. `path` is an archive, or the release file beside one."""

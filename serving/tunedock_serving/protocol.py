@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from pydantic_core import to_json
+
 from tunedock.manifest import Manifest
 
 MAX_BODY_BYTES = 4 * 2**20
@@ -11,6 +13,7 @@ MAX_TEXTS = 1000
 # No model here reads this far, and tokenizing the rest would only hold up other requests.
 MAX_TEXT_CHARACTERS = 100_000
 
+BUSY = "Too many requests are waiting. Send this one again shortly, or add replicas."
 _SHAPES = 'Send {"text": "..."}, a list of texts, or {"instances": [...]}.'
 
 Result = dict[str, Any]
@@ -34,6 +37,7 @@ class Query:
     full: bool = False
 
     def answer(self, results: list[Result], manifest: Manifest) -> object:
+        raise_failure(results)
         if self.shape == "text":
             return {"result": results[0]}
         positive = None if self.full else manifest.positive_label
@@ -41,8 +45,14 @@ class Query:
         return items if self.shape == "list" else {"predictions": items}
 
 
+def raise_failure(results: list[Result]) -> None:
+    for result in results:
+        if "error" in result:
+            raise RequestError(500, result["error"])
+
+
 def encode(value: object) -> bytes:
-    return json.dumps(value, separators=(",", ":"), allow_nan=False).encode()
+    return to_json(value)
 
 
 def clean_text(text: str) -> str:

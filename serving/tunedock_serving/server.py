@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import signal
 import sys
 import tempfile
@@ -11,16 +10,23 @@ from pathlib import Path
 
 import aiohttp
 import uvloop
-from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from tunedock.errors import UserError
+from tunedock.manifest import Manifest
 from tunedock.schema import check_name
+from tunedock.server_options import ServerOptions
 from tunedock_serving import torchserve
 from tunedock_serving.archive import unpack
 from tunedock_serving.gateway.backend import Backend
-from tunedock_serving.gateway.routes import Gateway
-from tunedock_serving.options import ServerOptions
+from tunedock_serving.gateway.batcher import Batcher
+from tunedock_serving.gateway.canary import Canary
+from tunedock_serving.gateway.listeners import listen
+from tunedock_serving.gateway.metrics import Metrics
+from tunedock_serving.gateway.routes import Gateway, TaskRoutes
+from tunedock_serving.gateway.texts import TextRoutes
+from tunedock_serving.machine import Crew, this_machine
+from tunedock_serving.protocol import Result
 
 
 def serve_archive(path: Path, options: ServerOptions, name: str | None = None, digest: str | None = None) -> None:
@@ -46,21 +52,20 @@ async def _serve(path: Path, scratch: Path, options: ServerOptions, name: str | 
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     archive = await asyncio.to_thread(unpack, path, torchserve.model_folder(scratch), digest)
     name = name or archive.manifest.name
+    crew = this_machine().crew(options, archive.model_bytes)
 
     # These close in reverse: the listeners finish their requests while TorchServe is still there to answer them.
     async with contextlib.AsyncExitStack() as stack:
-        server = await stack.enter_async_context(torchserve.running(scratch, options))
+        server = await stack.enter_async_context(torchserve.running(scratch, crew, options.precision))
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(total=torchserve.RESPONSE_TIMEOUT_SECONDS),
         )
-        backend = Backend(server, await stack.enter_async_context(session), options.workers)
-        gateway = Gateway(name, archive, backend, options.keys, torchserve.queue_size(options))
-        url = await _listen(stack, gateway.application(), options.host, options.port)
-        if options.metrics_port is not None:
-            metrics = web.Application()
-            metrics.router.add_get("/metrics", gateway.metrics.respond)
-            await _listen(stack, metrics, options.host, options.metrics_port)
+        backend, metrics = Backend(server, await stack.enter_async_context(session)), Metrics()
+        canary = Canary(options.canary_url, options.canary_percent, session, metrics) if options.canary_url else None
+        routes = _task_routes(archive.manifest, backend, options, crew, metrics)
+        gateway = Gateway(name, archive, routes, options, metrics, canary)
+        url = await listen(stack, gateway.application(), metrics, options)
         print(f"Loading {name} ({archive.digest[:12]}) for {url}", file=sys.stderr, flush=True)
 
         announced = False
@@ -69,13 +74,15 @@ async def _serve(path: Path, scratch: Path, options: ServerOptions, name: str | 
                 gateway.answering = False
                 raise UserError(f"Cannot serve {path}: {failure}")
             workers = await backend.ready_workers()
-            if not announced and workers == options.workers:
-                await backend.predict([archive.manifest.probes[0].text])
+            if not announced and workers == crew.workers:
+                facts = await backend.call("facts")
+                gateway.report(facts)
                 announced = gateway.answering = True
+                print(f"{facts['precision']} on {facts['device']}, {crew}", file=sys.stderr)
                 print(f"Ready: {url}/predictions/{name}", flush=True)
             gateway.answering = announced and workers > 0
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), 0.5 if announced else 0.1)
+                await asyncio.wait_for(stop.wait(), 0.5 if announced else 0.2)
 
         gateway.draining = True
         if announced:
@@ -83,15 +90,10 @@ async def _serve(path: Path, scratch: Path, options: ServerOptions, name: str | 
             await asyncio.sleep(options.drain_seconds)
 
 
-async def _listen(stack: contextlib.AsyncExitStack, application: web.Application, host: str, port: int) -> str:
-    runner = web.AppRunner(
-        application, access_log=None, handler_cancellation=True, shutdown_timeout=torchserve.RESPONSE_TIMEOUT_SECONDS
-    )
-    await runner.setup()
-    stack.push_async_callback(runner.cleanup)
-    try:
-        await web.TCPSite(runner, host, port, backlog=1024).start()
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-        raise UserError(f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port.") from None
-    return f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+def _task_routes(
+    manifest: Manifest, backend: Backend, options: ServerOptions, crew: Crew, metrics: Metrics
+) -> TaskRoutes:
+    async def predict(texts: list[str]) -> list[Result]:
+        return list(await backend.call("predict", texts=texts))
+
+    return TextRoutes(Batcher(predict, options, crew.workers, manifest.max_length, metrics), manifest)

@@ -15,8 +15,9 @@ from pathlib import Path
 import ts
 
 from tunedock.errors import UserError
-from tunedock.runtime import KEYS_VARIABLE, Batching
-from tunedock_serving.options import FAILURE_FILE_VARIABLE, ServerOptions
+from tunedock.runtime import KEYS_VARIABLE
+from tunedock_serving.machine import Crew
+from tunedock_serving.worker import FAILURE_FILE_VARIABLE
 
 MODEL = "model"
 """The name that TorchServe knows the model by, and its folder in the store."""
@@ -24,10 +25,6 @@ EPOCH = "01/01/1980 00:00:00"
 """The creation time in every TorchServe manifest that is written, which keeps archives reproducible."""
 RESPONSE_TIMEOUT_SECONDS = 300
 _STARTUP_TIMEOUT_SECONDS = 1800
-
-
-def queue_size(options: ServerOptions) -> int:
-    return max(256, 4 * options.workers * options.batch_size)
 
 
 @dataclass(frozen=True)
@@ -55,9 +52,9 @@ def model_folder(scratch: Path) -> Path:
 
 
 @contextlib.asynccontextmanager
-async def running(scratch: Path, options: ServerOptions) -> AsyncIterator[TorchServe]:
+async def running(scratch: Path, crew: Crew, precision: str) -> AsyncIterator[TorchServe]:
     """Runs TorchServe on the model in `model_folder(scratch)`, and ends it and its workers afterwards."""
-    _register(model_folder(scratch), options)
+    _register(model_folder(scratch), crew.workers, precision)
     inference, management, metrics, grpc_inference, grpc_management, worker = _free_ports(6)
     settings = {
         "inference_address": f"http://127.0.0.1:{inference}",
@@ -74,7 +71,7 @@ async def running(scratch: Path, options: ServerOptions) -> AsyncIterator[TorchS
         "metrics_mode": "prometheus",
         "disable_system_metrics": "true",
         "decode_input_request": "false",
-        "job_queue_size": queue_size(options),
+        "max_request_size": 2**28,
         "max_response_size": 2**28,
         "number_of_netty_threads": 1,
         "allowed_urls": "none",
@@ -92,7 +89,7 @@ async def running(scratch: Path, options: ServerOptions) -> AsyncIterator[TorchS
         *("-cp", str(home / "frontend" / "*"), "org.pytorch.serve.ModelServer"),
         *("--python", sys.executable, "-f", "config.properties", "-ncs"),
         cwd=scratch,
-        env=_environment(scratch, options),
+        env=_environment(scratch, crew.threads),
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.DEVNULL,
         # Ctrl-C must reach only the gateway, which drains first.
@@ -117,24 +114,25 @@ def find_java() -> str:
     return java
 
 
-def model_settings(batching: Batching) -> dict[str, int]:
+def model_settings(workers: int, batch_size: int, batch_delay_ms: int) -> dict[str, int]:
     return {
-        "minWorkers": batching.workers,
-        "maxWorkers": batching.workers,
-        "batchSize": batching.batch_size,
-        "maxBatchDelay": batching.batch_delay_ms,
+        "minWorkers": workers,
+        "maxWorkers": workers,
+        "batchSize": batch_size,
+        "maxBatchDelay": batch_delay_ms,
         "responseTimeout": RESPONSE_TIMEOUT_SECONDS,
         "startupTimeout": _STARTUP_TIMEOUT_SECONDS,
     }
 
 
-def _register(folder: Path, options: ServerOptions) -> None:
+def _register(folder: Path, workers: int, precision: str) -> None:
     """Declares the model with the installed handler: the archive's copy of the code is never run here."""
-    (folder / "settings.yaml").write_text(json.dumps(model_settings(options)))
+    # Each request from the gateway is a whole batch already.
+    (folder / "settings.yaml").write_text(json.dumps({**model_settings(workers, 1, 1), "precision": precision}))
     model = {
         "modelName": MODEL,
         "modelVersion": "1",
-        "handler": "tunedock_serving.handler",
+        "handler": "tunedock_serving.worker",
         "configFile": "settings.yaml",
     }
     description = {"runtime": "python", "archiverVersion": ts.__version__, "createdOn": EPOCH, "model": model}
@@ -142,14 +140,12 @@ def _register(folder: Path, options: ServerOptions) -> None:
     (folder / "MAR-INF" / "MANIFEST.json").write_text(json.dumps(description))
 
 
-def _environment(scratch: Path, options: ServerOptions) -> dict[str, str]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = str(options.threads or max(1, cores // options.workers))
+def _environment(scratch: Path, threads: int) -> dict[str, str]:
     inherited = {key: value for key, value in os.environ.items() if key != KEYS_VARIABLE and not key.startswith("TS_")}
     return inherited | {
         FAILURE_FILE_VARIABLE: str(scratch / "failure"),
-        "OMP_NUM_THREADS": threads,
-        "MKL_NUM_THREADS": threads,
+        "OMP_NUM_THREADS": str(threads),
+        "MKL_NUM_THREADS": str(threads),
         "TOKENIZERS_PARALLELISM": "false",
         "HF_HUB_OFFLINE": "1",
     }

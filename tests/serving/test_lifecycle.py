@@ -38,7 +38,7 @@ def test_an_archive_that_fails_its_probes_is_never_ready(release, second_release
 
 
 def test_readiness_tells_the_truth_from_loading_to_a_crash(release):
-    with started("serve", release) as server:
+    with started("serve", release, "--workers=1") as server:
         wait_until(lambda: server.status("/healthz") == 200)
         assert (server.status("/readyz"), server.predict("good").status_code) == (503, 503)
         assert server.wait_ready().predict("good").status_code == 200

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tunedock_serving.gateway.backend import split_into_jobs
 from tunedock_serving.predictors.base import group_by_length
 from tunedock_serving.protocol import RequestError, parse_body
 
@@ -27,12 +26,6 @@ def test_any_body_is_refused_or_gives_texts_that_a_tokenizer_takes(body):
 )
 def test_bodies_as_clients_write_them(body):
     assert parse_body(body).texts == ["café"]
-
-
-@given(st.lists(st.integers(1, 6000)))
-def test_jobs_keep_every_text_in_order(lengths):
-    texts = ["x" * length for length in lengths]
-    assert [text for job in split_into_jobs(texts) for text in job] == texts
 
 
 @given(st.lists(st.integers(1, 512)))

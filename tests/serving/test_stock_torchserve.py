@@ -16,7 +16,6 @@ import pytest
 from tests.support.commands import edited_archive, predictions, wait_until
 from tests.support.models import REVIEWS
 from tests.support.servers import free_port
-from tunedock.runtime import Batching
 from tunedock_serving.handler import Handler
 from tunedock_serving.torchserve import find_java, model_settings
 
@@ -32,7 +31,7 @@ def stock(release, tmp_path_factory):
 
     url = f"http://127.0.0.1:{free_port()}"
     # A long delay makes sure of one batch.
-    settings = json.dumps(model_settings(Batching(batch_size=8, batch_delay_ms=5000)))
+    settings = json.dumps(model_settings(workers=1, batch_size=8, batch_delay_ms=5000))
     (folder / "sentiment.mar").write_bytes(edited_archive(release, {"settings.yaml": settings}))
     (folder / "config.properties").write_text(
         f"inference_address={url}\nmanagement_address=http://127.0.0.1:{free_port()}\nenable_metrics_api=false\n"

@@ -14,7 +14,6 @@ import tunedock
 import tunedock_serving
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest
-from tunedock.runtime import Batching
 from tunedock_serving.archive import MANIFEST_FILE, MODEL_FOLDER
 from tunedock_serving.torchserve import EPOCH, model_settings
 
@@ -42,7 +41,7 @@ def build_archive(model: Any, tokenizer: Any, manifest: Manifest, archive: Path,
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(module, copy)
     (scratch / "handler.py").write_text(_ENTRY_POINT)
-    (scratch / "settings.yaml").write_text(json.dumps(model_settings(Batching())))
+    (scratch / "settings.yaml").write_text(json.dumps(model_settings(workers=1, batch_size=32, batch_delay_ms=2)))
     (scratch / "requirements.txt").write_text(
         "".join(f"{name}=={version(name).partition('+')[0]}\n" for name in _REQUIREMENTS)
     )

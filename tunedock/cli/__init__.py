@@ -1,6 +1,8 @@
 """The command line, and how it ends. A command imports its part only when it runs, so help and errors are quick."""
 
 import argparse
+import os
+import shlex
 import sys
 from collections.abc import Sequence
 
@@ -18,6 +20,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None and len(sys.argv) == 1:
+        # Azure ML starts an image with no arguments, and names the model's folder only in a variable.
+        argv = [os.path.expandvars(word) for word in shlex.split(os.environ.get("TUNEDOCK_COMMAND", "--help"))]
     arguments = build_parser().parse_args(argv)
     try:
         arguments.command(arguments)

@@ -2,14 +2,11 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 from tunedock.cli.parts import Commands, given_layout, layout_arguments, recipe_arguments, show
 from tunedock.recipe import TaskName, load_recipe
-from tunedock.runtime import KEYS_VARIABLE, Batching
-
-if TYPE_CHECKING:
-    from tunedock_serving.options import ServerOptions
+from tunedock.server_options import ServerOptions
 
 _RELEASES = Path("releases")
 
@@ -26,24 +23,28 @@ def add_commands(commands: Commands) -> None:
     parser = commands.add(serve, _server_arguments, extra="serve")
     parser.add_argument("archive", type=Path, metavar="ARCHIVE", help="a .mar, or the release file beside it")
     parser.add_argument("--name", help="the name in the URL (default: the archive's)")
+    parser.add_argument("--base", type=Path, help="an adapter's base archive (default: the one beside it)")
     parser.add_argument("--digest", help="refuse an archive with any other SHA-256")
 
     commands.add(run, recipe_arguments, _server_arguments)
 
 
 def _server_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--host", default="127.0.0.1", help=f"any other than loopback needs {KEYS_VARIABLE}")
-    parser.add_argument("--port", type=int, default=8080, help="default: %(default)s; 0 takes a free one")
-    parser.add_argument("--keys-file", type=Path, help="a file of API keys, separated by commas or lines")
-    parser.add_argument("--metrics-port", type=int, help="also give /metrics on this port, without a key")
-    parser.add_argument("--precision", choices=["float32"], default="float32", help="the model's number format")
-    parser.add_argument("--threads", type=int, help="threads for each worker (default: its share of the cores)")
-    parser.add_argument(
-        "--drain-seconds", type=float, default=0, help="after SIGTERM, go on accepting requests for this long"
-    )
-    for name, field in Batching.model_fields.items():
-        description = f"{field.description} (default: %(default)s)"
-        parser.add_argument(f"--{name.replace('_', '-')}", type=int, default=field.default, help=description)
+    schemas = ServerOptions.model_json_schema()["properties"]
+    for name, field in ServerOptions.model_fields.items():
+        kind = schemas[name].get("anyOf", [schemas[name]])[0].get("type")
+        flag, metavar = f"--{name.replace('_', '-')}", name.rpartition("_")[2].upper()
+        if field.default is False:
+            parser.add_argument(flag, action="store_true", help=field.description)
+        else:
+            default = "" if field.default is None else " Default: %(default)s."
+            parser.add_argument(
+                flag,
+                type=int if kind == "integer" else str,
+                default=field.default,
+                metavar=metavar,
+                help=f"{field.description}{default}",
+            )
 
 
 def package(arguments: Namespace) -> None:
@@ -81,8 +82,6 @@ def run(arguments: Namespace) -> None:
     serve_archive(release_file, options)
 
 
-def _server_options(arguments: Namespace) -> "ServerOptions":
-    from tunedock_serving.options import ServerOptions, read_keys
-
-    given = {name: getattr(arguments, name) for name in ServerOptions.model_fields if name != "keys"}
-    return ServerOptions.parse({**given, "keys": read_keys(arguments.keys_file)}, "The command line")
+def _server_options(arguments: Namespace) -> ServerOptions:
+    given = {name: getattr(arguments, name) for name in ServerOptions.model_fields}
+    return ServerOptions.parse(given, "The command line")

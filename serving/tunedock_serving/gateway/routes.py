@@ -1,46 +1,72 @@
-"""The gateway's routes."""
+"""What every request passes through: the key, the state of the model, the canary and the metrics."""
 
-import asyncio
 import hmac
 import time
+from importlib import resources
+from typing import Protocol
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from tunedock.server_options import ServerOptions
 from tunedock_serving.archive import Unpacked
-from tunedock_serving.gateway.backend import Backend
+from tunedock_serving.gateway.canary import Canary
+from tunedock_serving.gateway.http import json_response, read_body, refusal
 from tunedock_serving.gateway.metrics import Metrics
-from tunedock_serving.protocol import MAX_BODY_BYTES, RequestError, encode, parse_body
+from tunedock_serving.gateway.texts import Route
+from tunedock_serving.protocol import BUSY, MAX_BODY_BYTES, RequestError
 
-_BODY_SECONDS = 30
-_ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
-_TOO_LARGE = f"The body is over the limit of {MAX_BODY_BYTES // 2**20} MiB. Send it in parts."
+_PAGE_POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"
+# Bodies are held while they arrive and wait, so their number is limited even before they reach the queue.
+_MOST_IN_FLIGHT = 1024
+
+
+class TaskRoutes(Protocol):
+    others: dict[str, Route]
+    """By path, the routes that only this task has."""
+
+    async def predict(self, request: web.Request, body: bytes, /) -> web.StreamResponse: ...
 
 
 class Gateway:
-    def __init__(self, name: str, archive: Unpacked, backend: Backend, keys: list[str], capacity: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        archive: Unpacked,
+        task: TaskRoutes,
+        options: ServerOptions,
+        metrics: Metrics,
+        canary: Canary | None,
+    ) -> None:
         self.answering = False
         """Whether a worker that passed the probes is up."""
         self.draining = False
-        self.metrics = Metrics(name, archive.digest)
-        self.metrics.ready.set_function(lambda: self.answering)
-        self.metrics.in_flight.set_function(lambda: self._in_flight)
-        self._name = name
-        self._archive = archive
-        self._backend = backend
-        self._keys = [key.encode() for key in keys]
-        self._capacity = capacity
+        self._name, self._digest, self._task = name, archive.digest, task
+        self._options, self._metrics, self._canary = options, metrics, canary
+        self._keys = [key.encode() for key in options.keys]
         self._in_flight = 0
+        self._facts = {"name": name, "task": archive.manifest.task, "digest": archive.digest}
+        metrics.model.info(self._facts)
+        metrics.ready.set_function(lambda: self.answering)
+        metrics.in_flight.set_function(lambda: self._in_flight)
+
+    def report(self, facts: dict[str, str]) -> None:
+        """Adds what only a worker knows, such as its precision, to `/readyz` and `/metrics`."""
+        self._facts |= facts
+        self._metrics.model.info(self._facts)
 
     def application(self) -> web.Application:
         application = web.Application(middlewares=[self._finish], client_max_size=MAX_BODY_BYTES)
+        application.on_response_prepare.append(self._sign)
+        paths = ("/predictions/{name}", "/v1/models/{name}:predict", "/score")
+        routes: dict[str, Route] = dict.fromkeys(paths, self._task.predict)
         application.add_routes(
             [
-                web.post("/predictions/{name}", self._predict),
-                web.post("/v1/models/{name}:predict", self._predict),
+                *(web.post(path, self._guarded(route)) for path, route in (routes | self._task.others).items()),
                 web.get("/healthz", self._health),
                 web.get("/readyz", self._readiness),
                 web.get("/metrics", self._report_metrics),
+                web.get("/docs", self._page),
             ]
         )
         return application
@@ -50,76 +76,60 @@ class Gateway:
         try:
             response = await handler(request)
         except RequestError as error:
-            response = _refusal(error)
+            response = refusal(error)
         except web.HTTPClientError as error:
-            hint = f"POST to /predictions/{self._name} or /v1/models/{self._name}:predict."
-            response = _refusal(RequestError(error.status, f"{error.reason}. {hint}"))
-        if "name" in request.match_info:
-            self.metrics.requests.labels(response.status).inc()
+            paths = [f"/predictions/{self._name}", f"/v1/models/{self._name}:predict", *self._task.others]
+            response = refusal(RequestError(error.status, f"{error.reason}. POST to {' or '.join(paths)}."))
+        if request.method == "POST":
+            self._metrics.requests.labels(response.status).inc()
         if self.draining:
             # The caller's next request opens a new connection, which goes to a replica that is staying.
             response.force_close()
         return response
 
-    async def _predict(self, request: web.Request) -> web.Response:
-        self._authorize(request)
-        if request.match_info["name"] != self._name:
-            raise RequestError(404, f"There is no such model here. This server has {self._name!r}.")
-        if not self.answering:
-            raise RequestError(503, "The model is loading. Send the request again when /readyz answers 200.")
-        if self._in_flight >= self._capacity:
-            raise RequestError(429, "Too many requests are waiting. Send this one again shortly, or add replicas.")
-        started = time.perf_counter()
-        self._in_flight += 1
-        try:
-            query = parse_body(await _read_body(request))
-            results = await self._backend.predict(query.texts)
-        finally:
-            self._in_flight -= 1
-        self.metrics.seconds.observe(time.perf_counter() - started)
-        response = _json(query.answer(results, self._archive.manifest))
-        response.headers["Tunedock-Digest"] = self._archive.digest
-        if truncated := [str(index) for index, result in enumerate(results) if "truncated" in result]:
-            response.headers["Tunedock-Truncated"] = ",".join(truncated)
-        return response
+    async def _sign(self, _: web.Request, response: web.StreamResponse) -> None:
+        response.headers.setdefault("Tunedock-Digest", self._digest)
+
+    def _guarded(self, route: Route) -> Handler:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            self._authorize(request)
+            if request.match_info.get("name", self._name) != self._name:
+                raise RequestError(404, f"There is no such model here. This server has {self._name!r}.")
+            if not self.answering:
+                raise RequestError(503, "The model is loading. Send the request again when /readyz answers 200.")
+            if self._in_flight >= _MOST_IN_FLIGHT + self._options.max_queue:
+                raise RequestError(429, BUSY)
+            started = time.perf_counter()
+            self._in_flight += 1
+            try:
+                body = await read_body(request, self._options.client_seconds)
+                response = await self._canary.answer(request, body) if self._canary else None
+                if response is None:
+                    response = await route(request, body)
+            finally:
+                self._in_flight -= 1
+            self._metrics.seconds.observe(time.perf_counter() - started)
+            return response
+
+        return handle
 
     async def _health(self, _: web.Request) -> web.Response:
-        return _json({"status": "alive"})
+        return json_response({"status": "alive"})
 
     async def _readiness(self, _: web.Request) -> web.Response:
         status = "draining" if self.draining else "ready" if self.answering else "loading"
-        report = {"status": status, "name": self._name, "digest": self._archive.digest}
-        return _json(report, 200 if status == "ready" else 503)
+        return json_response({"status": status, **self._facts}, 200 if status == "ready" else 503)
 
     async def _report_metrics(self, request: web.Request) -> web.Response:
         self._authorize(request)
-        return await self.metrics.respond(request)
+        return await self._metrics.respond(request)
+
+    async def _page(self, _: web.Request) -> web.Response:
+        page = resources.files(__package__).joinpath("docs.html").read_text(encoding="utf-8")
+        return web.Response(text=page, content_type="text/html", headers={"Content-Security-Policy": _PAGE_POLICY})
 
     def _authorize(self, request: web.Request) -> None:
         scheme, _, key = request.headers.get("Authorization", "").partition(" ")
         given = key.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
         if self._keys and not any(hmac.compare_digest(given, known) for known in self._keys):
             raise RequestError(401, "The key is missing or wrong. Send the header 'Authorization: Bearer KEY'.")
-
-
-async def _read_body(request: web.Request) -> bytes:
-    if (request.content_length or 0) > MAX_BODY_BYTES:
-        raise RequestError(413, _TOO_LARGE)
-    try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            return await request.read()
-    except TimeoutError:
-        raise RequestError(408, f"The body did not arrive within {_BODY_SECONDS} seconds.") from None
-    except web.HTTPRequestEntityTooLarge:
-        raise RequestError(413, _TOO_LARGE) from None
-    except web.RequestPayloadError:
-        raise RequestError(400, "The body does not match its Content-Encoding or Transfer-Encoding.") from None
-
-
-def _json(value: object, status: int = 200) -> web.Response:
-    return web.Response(body=encode(value), status=status, content_type="application/json")
-
-
-def _refusal(error: RequestError) -> web.Response:
-    headers = _ERROR_HEADERS.get(error.status)
-    return web.Response(body=error.body(), status=error.status, content_type="application/json", headers=headers)

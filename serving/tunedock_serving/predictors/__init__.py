@@ -9,7 +9,9 @@ from tunedock_serving.predictors.classification import Classifier
 PREDICTORS: dict[str, type[Predictor]] = {"classification": Classifier}
 
 
-def load_predictor(folder: Path, manifest: Manifest, device: str | None = None) -> Predictor:
+def load_predictor(
+    folder: Path, manifest: Manifest, device: str | None = None, precision: str = "float32"
+) -> Predictor:
     """Loads the weights in `folder`, and refuses them unless they answer the manifest's probes as recorded."""
     predictor = PREDICTORS[manifest.task].load(folder, manifest, device)
     predictor.replay_probes()

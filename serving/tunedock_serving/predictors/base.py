@@ -43,6 +43,7 @@ class Predictor(ABC):
         self.model = model.to(self.device).eval()
         self.tokenizer = tokenizer
         self.manifest = manifest
+        self.precision = "float32"
 
     @classmethod
     def load(cls, folder: Path, manifest: Manifest, device: str | None = None) -> Self:
@@ -76,6 +77,8 @@ class Predictor(ABC):
         if not texts:
             return []
         values, truncated = self.run(texts)
+        if not np.isfinite(values).all():
+            raise FloatingPointError("The model's answer is not a number.")
         return [
             self.describe(row) | ({"truncated": True} if cut else {})
             for row, cut in zip(values.tolist(), truncated, strict=True)
