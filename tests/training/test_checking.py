@@ -75,12 +75,12 @@ def test_a_split_is_stratified_and_depends_on_the_seed_alone(tmp_path):
 
 
 def test_texts_are_not_held_in_memory(tmp_path):
-    path = write_csv(tmp_path / "rows.csv", [(f"{n} " + "word" * 2500, n % 2) for n in range(500)])
+    path = write_csv(tmp_path / "rows.csv", [(f"{n} " + "word" * 2500, n % 2) for n in range(1000)])
     tracemalloc.start()
     rows = read_examples(path, Layout()).rows
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert rows[-1].text.startswith("499 word") and peak < path.stat().st_size / 4
+    assert rows[-1].text.startswith("999 word") and peak < path.stat().st_size / 4
 
 
 def test_tokens_are_cached_by_content(tmp_path, monkeypatch):

@@ -96,6 +96,14 @@ def test_numbers_can_be_given_names(read, names):
     assert [label for _, label in read(CLEAN + "named already,Yes\n", label_names=names)] == ["yes", "no"] * 2 + ["yes"]
 
 
+def test_other_spellings_of_a_label_and_of_none(read):
+    def labels(*cells):
+        return [label for _, label in read("text,label\n" + "".join(f"a,{cell}\n" for cell in cells))]
+
+    assert labels("1", "1E+00", "0.000000e+00", "NaN", "n/a") == ["1", "1", "0"]
+    assert labels("yes", "yes", "Yes.", "\uff59es", "NA", "#N/A") == ["yes"] * 4 + ["NA"]
+
+
 def test_a_named_encoding_and_delimiter_are_used(read):
     assert read(delimited("@").encode("cp1252"), encoding="cp1252", delimiter="@") == ROWS
 

@@ -1,5 +1,6 @@
 """What a classifier's recipe trains on: its rows, its labels and its validation set."""
 
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,6 +38,8 @@ def load_dataset(recipe: Recipe) -> Dataset:
     rows = len(source.rows)
     if len(labels) > max(20, rows / 2) or (len(labels) == rows > 4 and not source.multi_label):
         raise looks_like_an_id(data.train, data, len(labels), rows)
+    if lone := [label for label, count in counts.items() if count == 1]:
+        print(f"{data.train}: labels on only one row, perhaps a slip or a total: {list_labels(lone)}", file=sys.stderr)
     layout = Layout(
         **data.model_dump(include={"text", "label", "label_names", "label_separator"}), multi_label=source.multi_label
     )

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -16,6 +17,7 @@ Cell = str | tuple[str, ...]
 """A label cell as the file has it: text, or a list."""
 
 _YES, _NO = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n", ""}
+_GAPS = {"nan", "na", "n/a", "null", "<na>", "#n/a", "#div/0!", "#name?", "#ref!", "#value!", "#num!"}
 _POSITIVE_NAMES = {"positive", "pos", "true", "yes", "1"}
 
 
@@ -27,7 +29,9 @@ class Seen(NamedTuple):
 
 
 def label_key(label: str) -> str:
-    return fold(_spell(label))
+    key = fold(_spell(unicodedata.normalize("NFKC", label)))
+    # Labels that a person or a language model typed sometimes end in a full stop.
+    return key.removesuffix(".") if key[-2:-1].isalnum() else key
 
 
 def list_labels(labels: Iterable[str]) -> str:
@@ -65,6 +69,8 @@ def interpret(
     """
     multi = _holds_several(cells, layout, known) if layout.multi_label is None else layout.multi_label
     parts = [_labels_in(f"{path}, line {seen.line},", cell, layout, multi) for cell, seen in cells.items()]
+    if not multi:
+        parts = _without_gaps(parts, [*(known or []), *(layout.label_names or {})])
     counts: Counter[str] = Counter()
     for labels, seen in zip(parts, cells.values(), strict=True):
         counts.update(dict.fromkeys(labels, seen.rows))
@@ -91,8 +97,17 @@ def interpret(
 
 
 def _spell(label: str) -> str:
-    """Spreadsheets and data frames write the label 1 as 1.0."""
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(label.split()))
+    """Spreadsheets and data frames write the label 1 as 1.0 or 1E+00."""
+    return re.sub(r"^(-?\d+)(?:[.,]0{1,2}|(?:\.0+)?[eE]\+?0+)$", r"\1", " ".join(label.split()))
+
+
+def _without_gaps(parts: list[list[str]], meant: Sequence[str]) -> list[list[str]]:
+    """Among numbers, NaN or N/A marks a missing label. Among words it may be a label, so only Excel's errors go."""
+    gaps = _GAPS - set(map(label_key, meant))
+    others = {label for labels in parts for label in labels if label_key(label) not in gaps}
+    if len(others) < 2 or not all(re.fullmatch(r"-?\d+([.,]\d+)?", label) for label in others):
+        gaps = {gap for gap in gaps if gap.startswith("#")}
+    return [[label for label in labels if label_key(label) not in gaps] for labels in parts]
 
 
 def _labels_in(place: str, cell: Cell, layout: Layout, multi: bool) -> list[str]:

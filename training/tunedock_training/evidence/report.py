@@ -56,7 +56,7 @@ def write_report(path: Path, record: RunRecord, answers: Answers) -> None:
         reliability=line_chart(
             "How often it is right",
             "probability given",
-            {"this model": [(given, right) for given, right, _ in bins], "perfect": [(0, 0), (1, 1)]},
+            {"this model": [(given, right) for given, right, size in bins if size >= 5], "perfect": [(0, 0), (1, 1)]},
         ),
         mistakes=_mistakes(answers, truth, labels),
         recipe=yaml.safe_dump(record.recipe, sort_keys=False, allow_unicode=True),
