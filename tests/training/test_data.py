@@ -120,6 +120,8 @@ def test_spellings_of_one_label_take_the_commonest(read):
     [
         (CLEAN.encode("cp1252"), {"encoding": "utf-8"}, "data.encoding"),
         (CLEAN, {"encoding": "ansi-ish"}, "not an encoding"),
+        ("text,label\nété,x\n".encode() + "café,y\n".encode("cp1252"), {}, r"caf\xe9"),
+        (CLEAN, {"encoding": "utf-16"}, "data.encoding"),
         ("", {}, "is empty"),
         ("text,label\n", {}, "no row with both"),
         ("text\nonly one column\n", {}, "no column 'label'; it has 'text'"),

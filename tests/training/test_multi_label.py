@@ -40,6 +40,7 @@ def test_ways_to_write_several_labels(tmp_path, cells, layout):
 def test_a_comma_inside_a_name_separates_nothing(tmp_path):
     cells = ["Food, drink", "Home, garden", "Food"]
     assert labels_of(tmp_path, cells) == [(cell,) for cell in cells]
+    assert labels_of(tmp_path, ["4", "5", "4,5"])[-1] == ("4,5",)
     assert labels_of(tmp_path, ["a", "b", "a,b"], multi_label=False)[-1] == ("a,b",)
 
 

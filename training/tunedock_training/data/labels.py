@@ -145,6 +145,8 @@ def _holds_several(cells: Mapping[Cell, Seen], layout: Layout, known: Sequence[s
         return True
     if layout.label_separator or any(isinstance(cell, tuple) or _written_list(cell) is not None for cell in cells):
         return True
+    if all(re.fullmatch(r"\d+(,5)?|", str(cell)) for cell in cells):
+        return False  # Ratings in halves, with a decimal comma.
     alone = {label_key(str(label)) for label in known or cells}
     proof = 0
     for cell, seen in cells.items():

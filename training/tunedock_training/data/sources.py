@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -63,10 +64,10 @@ class Source:
                 raise UserError(f"{encoding!r} is not an encoding. Give a Python codec name, such as cp1252.") from None
             try:
                 yield file
-            except UnicodeDecodeError as error:
-                near = error.object[max(error.start - 30, 0) : error.end + 10]
+            except UnicodeError as error:
+                found = isinstance(error, UnicodeDecodeError) and error.object[max(error.start - 30, 0) : error.end + 9]
                 raise UserError(
-                    f"{self} is not {encoding} text throughout: see {near!r}. "
+                    f"{self} is not {encoding} text throughout (at {found or 'its start'!r}). "
                     f"Save it as UTF-8, or name its encoding with {option('encoding')}."
                 ) from None
 
@@ -78,7 +79,9 @@ class Source:
             while len(evidence) < _EVIDENCE_BYTES and (block := raw.read(2**16)):
                 if not block.isascii() or 0 in block:
                     evidence += b"".join(line for line in block.splitlines(True) if not line.isascii() or 0 in line)
-        if not evidence:
+        # A guess would garble all of a UTF-8 file for the sake of a few bad bytes, which reading it points out instead.
+        text = evidence.decode(errors="surrogateescape")
+        if "\0" not in text and len(re.findall("[\udc80-\udcff]", text)) * 2 <= len(re.findall("[^\0-\x7f]", text)):
             return "utf-8"
         import chardet
 

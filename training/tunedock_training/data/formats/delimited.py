@@ -41,6 +41,13 @@ class _Shape(NamedTuple):
 
 
 def rows(source: Source, layout: Layout, wanted: Wanted) -> Iterator[Row]:
+    try:
+        yield from _rows(source, layout, wanted)
+    except csv.Error as error:
+        raise UserError(f"{source} is not delimited text ({error}). Check the file, and its line endings.") from None
+
+
+def _rows(source: Source, layout: Layout, wanted: Wanted) -> Iterator[Row]:
     with source.open_text(layout.encoding) as file:
         sample = list(islice(_lines(file, 0), HEADER_SEARCH_LINES))
         if not "".join(sample).strip():
@@ -56,7 +63,7 @@ def rows(source: Source, layout: Layout, wanted: Wanted) -> Iterator[Row]:
         spilt = []
         for line, cells in _records(source, file, shape):
             # Files that were joined end to end repeat their header.
-            if not numbered and cells == shape.header:
+            if not numbered and named > 1 and cells == shape.header:
                 continue
             if len(cells) != named:
                 if len(cells) < needed or "".join(cells[len(names) :]).strip():
@@ -98,7 +105,9 @@ def _records(source: Source, file: TextIO, shape: _Shape) -> Iterator[tuple[int,
                 yield line, cells
             line = following
     except csv.Error as error:
-        raise UserError(f"{source}, line {line}, has a stray double quote ({error}). {_REQUOTE}") from None
+        raise UserError(
+            f"{source}, line {line}, has a stray double quote or too long a cell ({error}). {_REQUOTE}"
+        ) from None
 
 
 def _quotes_are_text(file: TextIO, shape: _Shape) -> bool:
