@@ -2,12 +2,29 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest
-from tunedock.release import Release
+from tunedock.release import Release, base_path
 from tunedock_infra.azure.config import SYSTEM_POOL, AzureTarget, has_reserved_word
 from tunedock_infra.config import ModelConfig, StackConfig
+
+
+class File(NamedTuple):
+    """An archive, and where `package` put it."""
+
+    digest: str
+    size: int
+    local: Path
+
+
+def files_of(release: Release, release_file: Path) -> list[File]:
+    """The release's own archive, and then its base model's if it is adapter-only."""
+    files = [File(release.digest, release.size, release.archive_beside(release_file))]
+    if base := release.base:
+        files.append(File(base.digest, base.size, base_path(release_file.parent, base.digest)))
+    return files
 
 
 @dataclass(frozen=True)
@@ -33,8 +50,8 @@ class Model:
         return f"models.{self.name}" + ".canary" * self.is_canary
 
     @property
-    def local_archive(self) -> Path:
-        return self.release.archive_beside(self.config.release)
+    def files(self) -> list[File]:
+        return files_of(self.release, self.config.release)
 
     @property
     def with_canary(self) -> list["Model"]:
@@ -58,10 +75,10 @@ def load_model(name: str, stack: StackConfig) -> Model:
     timeout = config.rollout_timeout_seconds or (1800 if stack.azure else 600)
     config = config.model_copy(update={"rollout_timeout_seconds": timeout})
 
-    release = _read_release(f"{key}.release", config.release)
+    release = read_release(f"{key}.release", config.release)
     if config.canary is None:
         return Model(name, config, release)
-    candidate = _read_release(f"{key}.canary.release", config.canary.release)
+    candidate = read_release(f"{key}.canary.release", config.canary.release)
     if candidate.task != release.task:
         raise UserError(f"{key}.canary.release: its task is {candidate.task}, not {release.task}. Name another.")
     # Its only callers are the model's own pods.
@@ -87,7 +104,7 @@ def _place_on_azure(name: str, config: ModelConfig, azure: AzureTarget) -> Model
     return config.model_copy(update={"pool": pool, "gpu": has_gpu})
 
 
-def _read_release(key: str, path: Path) -> Release:
+def read_release(key: str, path: Path) -> Release:
     if path.suffix != ".json" or not path.is_file():
         raise UserError(f"{key}: there is no release file at {path}. Name a .json from `tunedock package`.")
     release = Release.read(path)

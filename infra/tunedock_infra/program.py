@@ -9,7 +9,7 @@ from tunedock_infra.kubernetes.existing import existing_cluster
 from tunedock_infra.kubernetes.model import ServedModel
 from tunedock_infra.kubernetes.namespace import ServingNamespace
 from tunedock_infra.outputs import export_access
-from tunedock_infra.resources import ApiKey, Authority
+from tunedock_infra.resources import ApiKey, Archives, Authority
 from tunedock_infra.settings import Settings, read_api_keys, read_certificate, read_settings
 
 
@@ -31,8 +31,8 @@ def main() -> None:
         pulumi.export("ca_certificate", tls.certificate)
 
     namespace = ServingNamespace(settings.namespace, cluster, keys)
-    source = settings.config.source_store
-    served = {model.name: ServedModel(model, cluster, namespace, source, tls) for model in settings.models}
+    archives = Archives(cluster.store, settings.config.source_store)
+    served = {model.name: ServedModel(model, cluster, namespace, archives, tls) for model in settings.models}
 
     pulumi.export("api_key", keys[0])
     pulumi.export("urls", {name: model.url for name, model in served.items()})

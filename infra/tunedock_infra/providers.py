@@ -4,7 +4,10 @@ Deleting any of these resources only forgets it. In particular an archive stays 
 """
 
 import secrets
+import sys
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,6 +20,16 @@ from tunedock_infra.stores import open_store
 from tunedock_infra.upload import Upload
 
 Properties = dict[str, Any]
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    """Pulumi reports any exception with its traceback, which would bury a message that is meant for people."""
+    try:
+        yield
+    except UserError:
+        sys.tracebacklimit = 0
+        raise
 
 
 class _Provider(dynamic.ResourceProvider):
@@ -38,9 +51,11 @@ class _Provider(dynamic.ResourceProvider):
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
         return dynamic.DiffResult(changes=self.differs(olds, news) or self.is_stale(olds))
 
+    @_plain_errors()
     def create(self, props: Properties) -> dynamic.CreateResult:
         return dynamic.CreateResult(secrets.token_hex(8), props | self.make(props))
 
+    @_plain_errors()
     def update(self, _id: str, _olds: Properties, news: Properties) -> dynamic.UpdateResult:
         return dynamic.UpdateResult(news | self.make(news))
 
@@ -60,6 +75,7 @@ class ArchiveProvider(_Provider):
         _upload(props).run(open_store(props["store"]))
         return {"intact": True}
 
+    @_plain_errors()
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
         return dynamic.ReadResult(id_, props | {"intact": open_store(props["store"]).is_intact(props["digest"])})
 

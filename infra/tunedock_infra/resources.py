@@ -4,17 +4,32 @@ import pulumi
 from pulumi import dynamic
 
 from tunedock_infra import providers
-from tunedock_infra.models import Model
+from tunedock_infra.models import File, Model
 
 
 class Archive(dynamic.Resource, module="tunedock", name="Archive"):
-    """A model's archive, in a store."""
+    """An archive, in a store."""
 
     def __init__(
-        self, model: Model, store: pulumi.Input[str], source: str | None, opts: pulumi.ResourceOptions
+        self, name: str, file: File, store: pulumi.Input[str], source: str | None, parent: pulumi.Resource | None
     ) -> None:
-        places = {"store": store, "local": model.local_archive.as_posix(), "source": source}
-        super().__init__(providers.ArchiveProvider(), model.workload, {"digest": model.release.digest, **places}, opts)
+        properties = {"digest": file.digest, "store": store, "local": file.local.as_posix(), "source": source}
+        super().__init__(providers.ArchiveProvider(), name, properties, pulumi.ResourceOptions(parent=parent))
+
+
+class Archives:
+    """Puts models' files in one store. A base model goes up once, however many adapters name it."""
+
+    def __init__(self, store: pulumi.Input[str], source: str | None) -> None:
+        self._places = store, source
+        self._bases: dict[str, Archive] = {}
+
+    def add(self, model: Model, parent: pulumi.Resource) -> list[Archive]:
+        own, *bases = model.files
+        for base in bases:
+            if base.digest not in self._bases:
+                self._bases[base.digest] = Archive(f"base--{base.digest[:12]}", base, *self._places, None)
+        return [Archive(model.workload, own, *self._places, parent), *(self._bases[base.digest] for base in bases)]
 
 
 class Image(dynamic.Resource, module="tunedock", name="Image"):

@@ -16,7 +16,7 @@ from tunedock_infra.config import StackConfig
 from tunedock_infra.models import Model, load_model
 
 # Pulumi hands over a secret inside an object as plain text, so each of these is a setting of its own.
-_SECRETS = ("api_keys", "tls_certificate", "tls_key")
+SECRETS = ("api_keys", "tls_certificate", "tls_key")
 _MINIMUM_KEY_LENGTH = 16
 
 
@@ -50,7 +50,7 @@ def read_settings() -> Settings:
 
 def parse_settings(stack: str, values: Mapping[str, object]) -> Settings:
     """Objects and lists may be JSON text, as Pulumi holds them."""
-    decoded = {key: _decode(value) for key, value in values.items() if key not in _SECRETS and value not in ("", None)}
+    decoded = {key: _decode(value) for key, value in values.items() if key not in SECRETS and value not in ("", None)}
     config = StackConfig.parse(decoded, f"Pulumi.{stack}.yaml")
     settings = Settings(stack, config, [load_model(name, config) for name in config.models])
     if config.azure:

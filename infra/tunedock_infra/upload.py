@@ -20,9 +20,10 @@ class Upload:
         if not self.local.is_file() and not any(each.has(self.digest) for each in (store, self.source) if each):
             raise self._not_found(store)
 
-    def run(self, store: Store) -> None:
+    def run(self, store: Store) -> bool:
+        """Returns whether anything had to be copied."""
         if store.is_intact(self.digest):
-            return
+            return False
         if self.local.is_file():
             store.put(self.local, self.digest)
         elif self.source and self.source.has(self.digest):
@@ -33,6 +34,7 @@ class Upload:
                 store.put(copy, self.digest)
         else:
             raise self._not_found(store)
+        return True
 
     def _not_found(self, store: Store | None) -> UserError:
         places = "".join(f", nor in {each}" for each in (store, self.source) if each)

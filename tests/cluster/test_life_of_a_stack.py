@@ -3,15 +3,25 @@
 import json
 import os
 import shutil
+import ssl
 import subprocess
 
 import httpx
 import pytest
 from pulumi.automation import CommandError
 
-from tests.support.commands import archive_of, digest_of, predictions, release_with, wait_until, with_other_weights
+from tests.support.commands import (
+    archive_of,
+    digest_of,
+    predictions,
+    refusal,
+    release_with,
+    tunedock,
+    wait_until,
+    with_other_weights,
+)
 from tests.support.engine import Project
-from tests.support.kubernetes import kubectl, objects, ready_pods, service_address, steady_load
+from tests.support.kubernetes import kubectl, load_balancers_at, objects, ready_pods, service_address, steady_load
 from tests.support.models import REVIEWS
 
 pytestmark = pytest.mark.cluster
@@ -86,6 +96,11 @@ def test_the_command_in_the_outputs_works_as_it_is(stack):
     assert json.loads(answer) == stack.ask({"text": "The movie was so good"}).json()
 
 
+def test_smoke_passes_through_a_forwarded_port(stack, release, monkeypatch):
+    stack.enter(monkeypatch)
+    assert f"sentiment: serves {digest_of(release)[:12]}, needs its key" in tunedock("smoke", "test")
+
+
 def test_a_second_up_changes_nothing(stack):
     assert stack.up() == {}
 
@@ -120,8 +135,9 @@ def test_an_archive_that_was_damaged_after_packaging_is_not_uploaded(stack, rele
     damaged = release_with(release, archive_of(release).read_bytes() + b" ", tmp_path)
     archive_of(damaged).write_bytes(b"damaged")
     stack.use(damaged, replicas=2)
-    with pytest.raises(CommandError, match="is corrupt: its SHA-256"):
+    with pytest.raises(CommandError, match="is corrupt: its SHA-256") as failure:
         stack.up()
+    assert "Traceback" not in str(failure.value)
     assert len(list(stack.store.iterdir())) == 2
 
 
@@ -152,6 +168,32 @@ def test_refresh_notices_a_changed_archive_and_up_restores_it(stack, release):
     stack.refresh()
     assert stack.up() == {"update": 1}
     assert stored.read_bytes() == archive_of(release).read_bytes()
+
+
+def test_a_public_model_answers_over_tls_and_a_canary_takes_its_share(stack, release, second_release, monkeypatch):
+    stack.use(release, exposure="public", canary={"release": str(second_release), "percent": 25})
+    with load_balancers_at("10.89.0.1"):
+        stack.up()
+    stack.enter(monkeypatch)
+    wait_until(lambda: len(objects("pods", "--namespace", NAMESPACE)) == 2)
+    url, headers = stack.output("urls")["sentiment"], {"Authorization": f"Bearer {stack.output('api_key')}"}
+    trust = ssl.create_default_context(cadata=stack.output("ca_certificate"))
+    with httpx.Client(verify=trust, headers=headers, trust_env=False) as client:
+        digests = [client.post(url, json={"text": "good"}).headers["Tunedock-Digest"] for _ in range(400)]
+    assert url == "https://10.89.0.1/predictions/sentiment"
+    assert set(digests) == {digest_of(release), digest_of(second_release)}
+    assert 50 < digests.count(digest_of(second_release)) < 150
+    assert "PRIVATE KEY" not in stack.state_text()
+    monkeypatch.setenv("no_proxy", "10.89.0.1")
+    assert "needs its key" in tunedock("smoke", "test")
+
+
+def test_smoke_fails_for_a_model_that_is_down(stack, monkeypatch):
+    stack.enter(monkeypatch)
+    monkeypatch.setenv("no_proxy", "10.89.0.1")
+    kubectl("scale", "deployment/sentiment", "--replicas=0", "--namespace", NAMESPACE)
+    wait_until(lambda: len(objects("pods", "--namespace", NAMESPACE)) == 1)
+    assert "sentiment does not answer" in refusal("smoke", "test")
 
 
 def test_destroy_leaves_only_the_archives(stack):

@@ -17,10 +17,25 @@ from_conda() {
   PATH=$PATH:$folder/bin
 }
 from_conda kubernetes kubernetes-{server,node,client}=1.34.3 etcd
+from_conda checkers actionlint shellcheck
+command -v go >/dev/null || from_conda go 'go-nocgo 1.26.*'
+
+# Unpacked and not installed, which would start a server. Older releases of Debian have it inside `prometheus`.
+[ -x "$tools/prometheus/usr/bin/promtool" ] || (
+  mkdir -p "$tools/prometheus" && cd "$tools/prometheus" && apt-get update -qq
+  apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus
+  dpkg --extract ./*.deb . && rm ./*.deb
+)
+PATH=$PATH:$tools/prometheus/usr/bin
+
+# The custom resources' definitions, from the Go modules that implement them. The cluster has no way out to get them.
+definitions() { go mod download -json "$1" | sed -nE 's/.*"Dir": "(.*)",/\1/p'; }
+TUNEDOCK_TEST_KEDA=$(definitions github.com/kedacore/keda/v2@v2.17.2)/config/crd/bases
+TUNEDOCK_TEST_PROMETHEUS=$(definitions github.com/prometheus-operator/prometheus-operator@v0.85.0)/example/prometheus-operator-crd
+export TUNEDOCK_TEST_KEDA TUNEDOCK_TEST_PROMETHEUS
 
 # An installed release of Pulumi is used as it is, with its Python language host.
 if ! command -v pulumi-language-python >/dev/null; then
-  command -v go >/dev/null || from_conda go 'go-nocgo 1.26.*'
   tests/cluster/build-pulumi.sh "$tools/pulumi"
   PATH=$tools/pulumi:$PATH
   export PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION=true

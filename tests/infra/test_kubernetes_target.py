@@ -1,13 +1,10 @@
-import json
 import subprocess
 import sys
 
 import pulumi
 import pytest
-import yaml
 
-from tests.support.mocks import deploy, write_release
-from tests.support.models import ROOT
+from tests.support.mocks import deploy, shipped, write_release
 from tunedock.cli import build_parser
 
 TARGET = {"target": "kubernetes", "kubernetes": {"context": "kind", "image": "serving:1", "store": "store"}}
@@ -28,8 +25,7 @@ def container(deployed):
 
 
 def test_the_shipped_stack_file_deploys_with_no_models(tmp_path):
-    config = yaml.safe_load((ROOT / "Pulumi.local.yaml").read_text())["config"]
-    deployed = deploy(tmp_path, {key.removeprefix("tunedock:"): value for key, value in config.items()})
+    deployed = deploy(tmp_path, shipped("local"))
     assert deployed.all("Namespace") and not deployed.all("Deployment") and deployed.outputs["urls"] == {}
 
 
@@ -49,6 +45,20 @@ def test_a_new_release_touches_only_the_archive_and_the_pods(stack):
     assert stack().differs_from(stack(release={"digest": "b"})) == {"Archive", "Deployment"}
 
 
+def test_adapters_share_one_upload_of_their_base_and_their_pods_wait_for_it(tmp_path):
+    base = {"digest": "c" * 64, "size": 10**9}
+    models = {
+        name: {"release": write_release(tmp_path, name, digest, size=10**6, base=base)}
+        for name, digest in (("quotes", "a"), ("poems", "b"))
+    }
+    deployed = deploy(tmp_path, TARGET | {"models": models})
+    (upload,) = (each for each in deployed.all("Archive") if each.inputs["digest"] == base["digest"])
+    for deployment in deployed.all("Deployment"):
+        pod = deployment.inputs["spec"]["template"]["spec"]["containers"][0]
+        assert upload in deployed.waits_for(deployment) and f"--base=/store/{base['digest']}.mar" in pod["args"]
+        assert int(pod["resources"]["limits"]["memory"].removesuffix("Mi")) > 3000
+
+
 def test_the_metrics_port_is_behind_no_service(stack):
     assert [port["targetPort"] for port in stack().one("Service").inputs["spec"]["ports"]] == ["http"]
 
@@ -57,7 +67,7 @@ def test_given_keys_stay_secret(stack):
     deployed = stack(secrets={"api_keys": f"{KEY}, {KEY}-2"})
     assert deployed.one("Secret").inputs["stringData"]["keys"] == f"{KEY},{KEY}-2"
     assert deployed.outputs["api_key"] == KEY
-    assert KEY not in json.dumps([deployed.plain_outputs, *(each.plain_inputs for each in deployed.resources)])
+    assert KEY not in deployed.in_clear()
 
 
 @pytest.mark.parametrize(

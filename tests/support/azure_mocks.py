@@ -1,7 +1,58 @@
-ANSWERS = {}
+"""What Azure would add to the resources of a stack, and the stacks that the tests describe."""
+
+import base64
+import re
+
+import yaml
+
+from tests.support.models import ROOT
+
+SUBSCRIPTION = "11111111-1111-1111-1111-111111111111"
+ADMIN = "22222222-2222-2222-2222-222222222222"
+ACCOUNT_KEY, API_KEY = "the-storage-account-key", "the-generated-api-key"
+CLUSTER_TOKEN, PRIVATE_KEY = "a-cluster-token", "a-private-key"
+SECRETS = (ACCOUNT_KEY, API_KEY, CLUSTER_TOKEN, PRIVATE_KEY)
+REQUIRED = {"subscription": SUBSCRIPTION, "admins": [ADMIN], "allowed_from": ["203.0.113.0/24", "198.51.100.7"]}
+
+_KUBECONFIG = {
+    "clusters": [{"name": "aks", "cluster": {"server": "https://aks.invalid"}}],
+    "users": [{"name": "user", "user": {"token": CLUSTER_TOKEN}}],
+}
+ANSWERS = {
+    "listManagedClusterUserCredentials": {
+        "kubeconfigs": [{"name": "user", "value": base64.b64encode(yaml.safe_dump(_KUBECONFIG).encode()).decode()}]
+    },
+    "listStorageAccountKeys": {"keys": [{"keyName": "key1", "value": ACCOUNT_KEY}]},
+}
+_OUTPUTS = {
+    "ApiKey": {"key": API_KEY},
+    "Authority": {"certificate": "the authority's certificate", "key": PRIVATE_KEY},
+    "Certificate": {"certificate": "a server's certificate", "key": PRIVATE_KEY},
+    "ManagedCluster": {
+        "identity": {"type": "UserAssigned"},
+        "identityProfile": {"kubeletidentity": {"objectId": "kubelet"}},
+        "oidcIssuerProfile": {"issuerURL": "https://issuer.invalid"},
+    },
+    "AzureMonitorWorkspace": {"metrics": {"prometheusQueryEndpoint": "https://metrics.invalid"}},
+}
 
 
 def created(kind, name, state):
-    if kind.endswith(":ApiKey"):
-        state["key"] = "generated-key"
+    """Returns the resource's id and outputs."""
+    short_kind = kind.rpartition(":")[2]
+    state = state | _OUTPUTS.get(short_kind, {})
+    if short_kind == "UserAssignedIdentity":
+        state |= {"principalId": f"{name}-principal", "clientId": f"{name}-client"}
+    if kind.startswith("azure-native:"):
+        return f"/subscriptions/{SUBSCRIPTION}/resourceGroups/group/providers/{short_kind}/{name}", state
     return name, state
+
+
+def filled_in(stack_name):
+    """A shipped stack file as a user completes it: the required settings given, and the example model turned on."""
+    text = (ROOT / f"Pulumi.{stack_name}.yaml").read_text()
+    settings, example = text.split("  tunedock:models: {}\n")
+    config = yaml.safe_load(settings + re.sub(r"(?m)^  # ", "  ", example))["config"]
+    config = {key.removeprefix("tunedock:"): value for key, value in config.items()}
+    config["models"]["sentiment"]["release"] = "releases/sentiment.json"
+    return config | {"azure": config["azure"] | REQUIRED}

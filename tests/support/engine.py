@@ -63,6 +63,12 @@ class Project:
     def shell_environment(self):
         return os.environ | self.environment
 
+    def enter(self, monkeypatch):
+        """Makes this the project that tunedock's commands find."""
+        monkeypatch.chdir(self.folder)
+        for name, value in self.environment.items():
+            monkeypatch.setenv(name, value)
+
 
 def _run_entry_point():
     runpy.run_path("__main__.py", run_name="__main__")

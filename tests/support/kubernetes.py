@@ -32,6 +32,30 @@ def service_address(namespace, name):
 
 
 @contextlib.contextmanager
+def load_balancers_at(address):
+    """Stands in for a cloud's controller by giving each load balancer this address. kube-proxy does the rest."""
+    stop = threading.Event()
+    status = json.dumps({"status": {"loadBalancer": {"ingress": [{"ip": address}]}}})
+
+    def assign():
+        while not stop.wait(1):
+            for service in objects("services", "--all-namespaces"):
+                if service["spec"]["type"] == "LoadBalancer" and not service["status"]["loadBalancer"]:
+                    name, namespace = service["metadata"]["name"], service["metadata"]["namespace"]
+                    kubectl(
+                        "patch", "service", name, "--namespace", namespace, "--subresource=status", "--patch", status
+                    )
+
+    controller = threading.Thread(target=assign)
+    controller.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        controller.join()
+
+
+@contextlib.contextmanager
 def steady_load(url, key):
     """Two callers, one that keeps its connection and one that does not. Counts digests that answered, and failures."""
     outcomes, stop = Counter(), threading.Event()

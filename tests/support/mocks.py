@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import pulumi
+import yaml
 from google.protobuf.json_format import MessageToDict
 from pulumi.runtime import mocks, rpc, settings, stack
 
 from tests.support import azure_mocks
+from tests.support.models import ROOT
 from tunedock.release import GateResult, Release
 from tunedock_infra.program import main
 
@@ -31,6 +33,12 @@ def write_release(folder, name="sentiment", digest="a", size=300_000_000, **fiel
     path = folder / "releases" / f"{name}.json"
     Release(name=name, digest=digest * 64, size=size, **values | fields).write(path)
     return f"releases/{name}.json"
+
+
+def shipped(stack_name):
+    """The settings in one of the project's own stack files."""
+    config = yaml.safe_load((ROOT / f"Pulumi.{stack_name}.yaml").read_text())["config"]
+    return {key.removeprefix("tunedock:"): value for key, value in config.items()}
 
 
 def without_secrets(value, reveal=False):
@@ -70,10 +78,17 @@ class Deployed:
         return found
 
     def waits_for(self, resource):
-        """Every resource that has to exist before this one."""
-        urns = {*resource.options.dependencies, resource.options.provider.rpartition("::")[0]}
-        direct = [each for each in self.resources if each.urn in urns]
-        return direct + [earlier for each in direct for earlier in self.waits_for(each)]
+        """Every resource that has to exist before this one, and is deleted only after it."""
+        found, pending = [], [resource]
+        while pending:
+            options = pending.pop().options
+            urns = {*options.dependencies, options.provider.rpartition("::")[0]} - {each.urn for each in found}
+            pending += (direct := [each for each in self.resources if each.urn in urns])
+            found += direct
+        return found
+
+    def in_clear(self):
+        return json.dumps([self.plain_outputs, *(each.plain_inputs for each in self.resources)])
 
     def differs_from(self, other):
         """The kinds of resource that one of the two lacks, or gives other inputs."""
@@ -81,11 +96,18 @@ class Deployed:
         return {key[0].rpartition(":")[2] for key in mine | theirs if mine.get(key) != theirs.get(key)}
 
 
+def generated_name(name):
+    return f"{name}-0a1b2c3d"
+
+
 class _Cloud(pulumi.runtime.Mocks):
     def new_resource(self, args):
         state = dict(args.inputs)
         if args.typ.startswith("kubernetes:"):
-            state["metadata"] = {"name": f"{args.name}-0a1b2c3d"} | state.get("metadata", {})
+            state["metadata"] = {"name": generated_name(args.name)} | state.get("metadata", {})
+        if args.typ.endswith(":Service"):
+            state["spec"] = {"clusterIP": "10.245.0.20"} | state["spec"]
+            state["status"] = {"loadBalancer": {"ingress": [{"ip": "203.0.113.9"}]}}
         return azure_mocks.created(args.typ, args.name, state)
 
     def call(self, args):
@@ -101,6 +123,11 @@ class _Recorder(mocks.MockMonitor):
         response = super().RegisterResource(request)
         inputs = MessageToDict(request.object)
         revealed, plain = without_secrets(inputs, reveal=True), without_secrets(inputs)
+        if secret_outputs := set(request.additionalSecretOutputs):
+            # The mock monitor leaves out this step of the engine's.
+            state = MessageToDict(response.object)
+            secret = {rpc._special_sig_key: rpc._special_secret_sig}
+            response.object.update({key: secret | {"value": state[key]} for key in secret_outputs & set(state)})
         self.deployed.resources.append(Resource(request.type, request.name, response.urn, revealed, plain, request))
         return response
 

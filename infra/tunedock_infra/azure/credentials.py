@@ -25,6 +25,10 @@ def credential() -> TokenCredential:
     return AzureCliCredential(process_timeout=60)
 
 
+def management_url() -> str:
+    return os.environ.get("ARM_RESOURCE_MANAGER_ENDPOINT", "https://management.azure.com")
+
+
 def explain(error: AzureError) -> str:
     cause = str(error).strip().partition("\n")[0]
     return f"{cause} Run `az login`." if isinstance(error, ClientAuthenticationError) else cause

@@ -13,14 +13,13 @@ from azure.mgmt.core.tools import parse_resource_id
 
 import tunedock
 from tunedock.errors import UserError
-from tunedock_infra.azure.credentials import credential, explain
+from tunedock_infra.azure.credentials import credential, explain, management_url
 
 SOURCE = Path(tunedock.__file__).parents[1]
 _DOCKERFILE = "serving/Dockerfile"
 _PACKAGES = ("tunedock", "serving/tunedock_serving")
 # CUDA 12.6 runs on every driver that AKS installs, the older ones for partial A10s included.
 _TORCH_INDEXES = {"cpu": "https://download.pytorch.org/whl/cpu", "gpu": "https://download.pytorch.org/whl/cu126"}
-MANAGEMENT_URL = "https://management.azure.com"
 POLL_SECONDS = 10
 
 
@@ -46,7 +45,7 @@ def build_image(registry_id: str, device: str, image: str) -> None:
         raise UserError("The serving code changed while `pulumi up` was running. Run it again.")
     parts = parse_resource_id(registry_id)
     registry = str(parts["resource_group"]), str(parts["name"])
-    client = ContainerRegistryTasksMgmtClient(credential(), str(parts["subscription"]), base_url=MANAGEMENT_URL)
+    client = ContainerRegistryTasksMgmtClient(credential(), str(parts["subscription"]), base_url=management_url())
     try:
         run_id = _start(client, registry, device, image)
         while (status := client.runs.get(*registry, run_id).status) in ("Queued", "Started", "Running"):

@@ -43,7 +43,9 @@ def expose(
         },
         opts=pulumi.ResourceOptions(parent=parent),
     )
-    hosts = pulumi.Output.all(model.config.hostname, balancer.hostname, service.status).apply(_hosts)
+    hosts = pulumi.Output.all(model.config.hostname, balancer.hostname, service.status.apply(_addresses)).apply(
+        lambda found: [host for host in (*found[:2], *found[2]) if host]
+    )
     pair = Certificate(name, hosts, tls, parent) if isinstance(tls, Authority) else tls
     secret = k8s.core.v1.Secret(
         name,
@@ -56,7 +58,5 @@ def expose(
     return Exposure(hosts.apply(lambda names: f"https://{names[0]}"), secret.metadata.name)
 
 
-def _hosts(values: list[Any]) -> list[str]:
-    *names, status = values
-    addresses = [each.hostname or each.ip for each in status.load_balancer.ingress]
-    return [host for host in (*names, *addresses) if host]
+def _addresses(status: Any) -> list[str]:
+    return [each.hostname or each.ip for each in status.load_balancer.ingress]

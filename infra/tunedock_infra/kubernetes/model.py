@@ -10,7 +10,7 @@ from tunedock_infra.kubernetes.exposure import expose
 from tunedock_infra.kubernetes.namespace import ServingNamespace
 from tunedock_infra.kubernetes.pod import Wiring, pod_template
 from tunedock_infra.models import Model
-from tunedock_infra.resources import Archive, Authority
+from tunedock_infra.resources import Archives, Authority
 
 
 class ServedModel(pulumi.ComponentResource):
@@ -19,13 +19,13 @@ class ServedModel(pulumi.ComponentResource):
         model: Model,
         cluster: Cluster,
         namespace: ServingNamespace,
-        source_store: str | None,
+        archives: Archives,
         tls: KeyPair | Authority | None,
     ) -> None:
         super().__init__(
             "tunedock:kubernetes:ServedModel", model.name, None, pulumi.ResourceOptions(providers=[cluster.provider])
         )
-        self._cluster, self._namespace, self._source_store = cluster, namespace, source_store
+        self._cluster, self._namespace, self._archives = cluster, namespace, archives
         balancer = cluster.load_balancers.get(model.name)
         exposure = expose(model, balancer, tls, namespace.name, self) if balancer and tls else None
         shared = Wiring(namespace.claim_name, namespace.secret_name)
@@ -50,7 +50,7 @@ class ServedModel(pulumi.ComponentResource):
         def after(*resources: pulumi.Resource) -> pulumi.ResourceOptions:
             return pulumi.ResourceOptions(parent=self, depends_on=resources)
 
-        archive = Archive(model, self._cluster.store, self._source_store, after())
+        archives = self._archives.add(model, self)
         policy = k8s.networking.v1.NetworkPolicy(
             name, metadata=metadata, spec=network.model_policy(model, self._cluster.metrics_namespace), opts=after()
         )
@@ -64,7 +64,7 @@ class ServedModel(pulumi.ComponentResource):
                 "progress_deadline_seconds": config.rollout_timeout_seconds,
                 "template": pod_template(model, placement, wiring),
             },
-            opts=after(archive, policy, *placement.needs).merge(
+            opts=after(*archives, policy, *placement.needs).merge(
                 pulumi.ResourceOptions(ignore_changes=["spec.replicas"] if config.max_replicas else None)
             ),
         )

@@ -71,12 +71,15 @@ def _arguments(model: Model, wiring: Wiring) -> list[pulumi.Input[str]]:
         "port": _PORTS["http"],
         "metrics-port": _PORTS["metrics"],
         "keys-file": f"/keys/{KEYS_ENTRY}",
-        "workers": model.config.workers,
+        # Left to itself, `serve` would count the node's cores, because the pod has no CPU limit.
+        "workers": sizing.workers(model),
         "threads": sizing.threads_per_worker(model),
         "batch-size": model.config.batch_size,
         "batch-delay-ms": model.config.batch_delay_ms,
         "drain-seconds": _DRAIN_SECONDS,
     }
+    if model.release.base:
+        options["base"] = f"/store/{stored_name(model.release.base.digest)}"
     if wiring.tls_secret is not None:
         options |= {"tls-port": _PORTS["https"], "tls-certificate": "/tls/tls.crt", "tls-key": "/tls/tls.key"}
     if model.config.canary and wiring.canary_address is not None:

@@ -10,28 +10,45 @@ _WORKER_MIB = 1024
 _CUDA_MIB = 1536
 
 
+def workers(model: Model) -> int:
+    """Unset, one for each core. A GPU, or a generator's large weights, are better used by one."""
+    if model.config.workers is not None:
+        return model.config.workers
+    return 1 if model.config.gpu or model.release.task == "generation" else min(64, max(1, int(model.config.cpu or 1)))
+
+
 def cores(model: Model) -> float:
-    return model.config.workers if model.config.cpu is None else model.config.cpu
+    return model.config.cpu or workers(model)
 
 
 def threads_per_worker(model: Model) -> int:
     """Left alone, torch starts a thread for every core of the node, and pods then fight over them."""
-    return max(1, int(cores(model) // model.config.workers))
+    return max(1, int(cores(model) // workers(model)))
 
 
 def memory_mib(model: Model) -> int:
     if model.config.memory_gib is not None:
         return math.ceil(model.config.memory_gib * 1024)
     # Loading can hold the weights twice. Whole steps keep the figure the same from one release to the next.
-    weights = 256 * math.ceil(2 * model.release.size / _MIB / 256)
-    return _GATEWAY_AND_JAVA_MIB + model.config.workers * (_WORKER_MIB + weights + _CUDA_MIB * bool(model.config.gpu))
+    weights = 256 * math.ceil(2 * _weight_bytes(model) / _MIB / 256)
+    return _GATEWAY_AND_JAVA_MIB + workers(model) * (_WORKER_MIB + weights + _CUDA_MIB * bool(model.config.gpu))
 
 
 def gpu_gib(model: Model) -> float:
     """Each worker holds the weights, CUDA's own state and one batch's activations."""
-    return model.config.workers * (model.release.size / 2**30 + 1)
+    halved = any(variant.passed for name, variant in model.release.variants.items() if name.endswith("16"))
+    return workers(model) * (_weight_bytes(model) / (2 if halved and model.release.parameters else 1) / 2**30 + 1)
 
 
 def disk_mib(model: Model) -> int:
     """Room for the unpacked archive."""
-    return 256 * (1 + math.ceil(model.release.size / _MIB / 256))
+    return 256 * (1 + math.ceil(_file_bytes(model) / _MIB / 256))
+
+
+def _file_bytes(model: Model) -> int:
+    return sum(file.size for file in model.files)
+
+
+def _weight_bytes(model: Model) -> int:
+    """In float32. An archive's size says less, because it may hold several copies of the weights."""
+    return 4 * model.release.parameters if model.release.parameters else _file_bytes(model)

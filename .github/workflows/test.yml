@@ -1,0 +1,41 @@
+# Needs no secret and no cloud, so it also runs for forks.
+name: Test
+on:
+  pull_request:
+  push:
+    branches: [main]
+permissions:
+  contents: read
+concurrency:
+  group: test-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: make lint test demo
+
+  cluster:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      # The released CLI has the Python language host, so the tests start the program as `pulumi up` does.
+      - uses: pulumi/actions@v7
+      - run: make .venv/.dev
+      # The runner's containerd, from Docker, conflicts with Ubuntu's own.
+      - run: sudo apt-get remove --yes containerd.io
+      # The tests have no network, so the provider is installed first.
+      - run: |
+          version=$(sed -n 's/^pulumi-kubernetes==//p' constraints.txt)
+          sudo env "PATH=$PATH" pulumi plugin install resource kubernetes "$version"
+          sudo env "PATH=$PATH" make test-cluster

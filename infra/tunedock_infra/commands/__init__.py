@@ -1,0 +1,1 @@
+"""The commands that work on a stack from outside `pulumi up`."""

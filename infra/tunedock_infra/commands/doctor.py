@@ -1,0 +1,68 @@
+"""`tunedock doctor`: what would stop `pulumi up`, found before money is spent."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Literal, NamedTuple
+
+from tunedock.errors import UserError
+from tunedock_infra.azure.capacity import cores_by_quota
+from tunedock_infra.azure.config import AzureTarget
+from tunedock_infra.azure.cost import describe_cost
+from tunedock_infra.commands.stack import Stack, ask_tool, find_tool
+from tunedock_infra.settings import Settings
+
+_TOOLS = {"kubernetes": ["pulumi", "kubectl"], "azure": ["pulumi", "az", "kubectl", "kubelogin"]}
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "problem"]
+    text: str
+
+
+def examine(stack_name: str) -> Iterator[Finding]:
+    settings = Stack(stack_name).settings()
+    yield Finding("ok", f"The settings of {stack_name} and its release files are valid.")
+    tools = {
+        name: _attempt(f"{name} is installed.", partial(find_tool, name)) for name in _TOOLS[settings.config.target]
+    }
+    yield from tools.values()
+    if tools["pulumi"].level == "ok":
+        whoami = partial(ask_tool, "pulumi", "whoami", "--json")
+        yield _attempt("Pulumi is signed in to a state backend.", whoami, " Run `pulumi login`.")
+    if settings.config.azure and tools["az"].level == "ok":
+        yield from _examine_azure(settings.config.azure, settings)
+
+
+def _attempt(success: str, check: Callable[[], object], remedy: str = "") -> Finding:
+    try:
+        check()
+    except UserError as error:
+        return Finding("problem", f"{error}{remedy}")
+    return Finding("ok", success)
+
+
+def _examine_azure(azure: AzureTarget, settings: Settings) -> Iterator[Finding]:
+    options = ["--subscription", azure.subscription, "--output", "json"]
+    # `az account show` would pass on a sign-in that has expired.
+    token = partial(ask_tool, "az", "account", "get-access-token", "--query", "tenant", *options)
+    yield (login := _attempt(f"az is signed in to the subscription {azure.subscription}.", token, " Run `az login`."))
+    if login.level == "ok":
+        usage = ask_tool("az", "vm", "list-usage", "--location", azure.location, *options)
+        # Azure spells its families with no rule for capitals or spaces.
+        quotas = {_plain(each["name"]["value"]): (int(each["currentValue"]), int(each["limit"])) for each in usage}
+        for quota, cores in cores_by_quota(azure).items():
+            yield _judge_quota(f"{quota} in {azure.location}", cores, *quotas.get(_plain(quota), (0, 0)))
+        yield Finding("ok", describe_cost(azure, settings.workloads))
+
+
+def _plain(name: str) -> str:
+    return name.replace(" ", "").lower()
+
+
+def _judge_quota(quota: str, needed: int, used: int, limit: int) -> Finding:
+    facts = f"The quota {quota} is {limit} cores, and full pools with the spare node for patching need {needed}."
+    if limit < needed:
+        return Finding("problem", f"{facts} Ask for more under Quotas in the Azure portal, or lower max_nodes.")
+    if limit - used < needed:
+        return Finding("warning", f"{facts} {used} are in use, which is fine only if they are this stack's own.")
+    return Finding("ok", facts)

@@ -1,0 +1,94 @@
+"""The part of Azure Storage's REST API that the stores use, over a folder."""
+
+import os
+from datetime import UTC, datetime
+from email.utils import formatdate
+from urllib.parse import unquote
+
+from tests.support.loopback import Reply, Service, storage_error
+
+
+def _range(request):
+    first, last = request.headers["x-ms-range"].removeprefix("bytes=").split("-")
+    return int(first), int(last)
+
+
+def _properties(path):
+    found = path.stat()
+    return {"ETag": f'"{found.st_mtime_ns}"', "Last-Modified": formatdate(found.st_mtime, usegmt=True)}
+
+
+def _download(request, path):
+    size = path.stat().st_size
+    if request.method == "HEAD":
+        return Reply(headers=_properties(path) | {"Content-Length": size})
+    first, last = _range(request)
+    with path.open("rb") as file:
+        piece = os.pread(file.fileno(), last - first + 1, first)
+    return Reply(206, piece, _properties(path) | {"Content-Range": f"bytes {first}-{first + len(piece) - 1}/{size}"})
+
+
+class FakeShare(Service):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        folder.mkdir()
+
+    @property
+    def url(self):
+        return f"{self.origin}/models"
+
+    def names(self):
+        return sorted(path.name for path in self.folder.iterdir())
+
+    def answer(self, request):
+        if request.headers["x-ms-file-request-intent"] != "backup":
+            return storage_error(400, "MissingRequiredHeader")
+        path, operation = self.folder / request.path.removeprefix("/models").lstrip("/"), request.query.get("comp")
+        if operation == "list":
+            return self._list()
+        if operation == "rename":
+            return self._rename(request, path)
+        if (request.method, operation) == ("PUT", None):
+            # As on Azure, a new file has its whole size at once.
+            path.write_bytes(b"")
+            os.truncate(path, int(request.headers["x-ms-content-length"]))
+            return Reply(201, headers=_properties(path))
+        if not path.is_file():
+            return storage_error(404, "ResourceNotFound")
+        if request.method == "DELETE":
+            path.unlink()
+            return Reply(202)
+        return self._write(request, path) if operation == "range" else _download(request, path)
+
+    def _write(self, request, path):
+        first, last = _range(request)
+        if len(request.body) > 4 * 2**20:
+            return storage_error(413, "RequestBodyTooLarge")
+        if last >= path.stat().st_size or last - first + 1 != len(request.body):
+            return storage_error(416, "InvalidRange")
+        with path.open("r+b") as file:
+            os.pwrite(file.fileno(), request.body, first)
+        return Reply(201, headers=_properties(path))
+
+    def _rename(self, request, path):
+        if path.exists() and request.headers["x-ms-file-rename-replace-if-exists"] != "true":
+            return storage_error(409, "ResourceAlreadyExists")
+        (self.folder / unquote(request.headers["x-ms-file-rename-source"].rpartition("/")[2])).replace(path)
+        return Reply(headers=_properties(path))
+
+    def _list(self):
+        def entry(path):
+            written = f"{datetime.fromtimestamp(path.stat().st_mtime, UTC):%Y-%m-%dT%H:%M:%S.%f}0Z"
+            return (
+                f"<File><Name>{path.name}</Name><Properties><Content-Length>{path.stat().st_size}</Content-Length>"
+                f"<LastWriteTime>{written}</LastWriteTime>"
+                f"<Last-Modified>{_properties(path)['Last-Modified']}</Last-Modified></Properties></File>"
+            )
+
+        entries = "".join(map(entry, self.folder.iterdir()))
+        body = (
+            f"<?xml version='1.0'?><EnumerationResults ServiceEndpoint='{self.origin}/' ShareName='models' "
+            f"DirectoryPath=''><Entries>{entries}</Entries><NextMarker/></EnumerationResults>"
+        )
+        return Reply(body=body.encode(), headers={"Content-Type": "application/xml"})
