@@ -2,10 +2,10 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import PositiveInt, model_validator
 
 from tunedock.recipe import Layout, TaskName
-from tunedock.schema import Name, Schema, Stored
+from tunedock.schema import Digest, Name, Schema, Stored
 
 Precision = Literal["float32", "bfloat16", "float16", "int8"]
 
@@ -17,14 +17,43 @@ class Probe(Schema):
     output: list[float]
 
 
+class Embedding(Schema):
+    """The steps of a sentence-transformers model around its transformer."""
+
+    pooling: list[Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]]
+    """The results of several are joined end to end."""
+    dense_activations: list[Literal["Identity", "Tanh", "ReLU", "GELU", "Sigmoid"]] = []
+    """One for each linear layer that follows the pooling."""
+    normalize: bool
+    dimensions: PositiveInt | None = None
+    """Set if only this many of the numbers are kept."""
+    lower_case: bool = False
+    prompts: dict[str, str] = {}
+    default_prompt: str | None = None
+    """The name of the prompt that goes before a text when the caller names none."""
+    include_prompt: bool = True
+    """Whether the prompt's tokens count in the pooling."""
+
+
+class Generation(Schema):
+    chat: bool
+    """Whether a bare input is a user's message in the chat template, and not a text to continue."""
+    prompt_suffix: str = ""
+    """Without a chat template, what training put between a prompt and its answer."""
+    four_bit: bool = False
+    """Whether the adapter was trained on, and so belongs with, the base model's NF4 weights."""
+
+
 class Manifest(Stored):
     name: Name
     task: TaskName
-    labels: list[str] = Field(min_length=2)
-    """In the order of the model's outputs."""
-    positive_label: str | None
+    labels: list[str] = []
+    """A classifier's, in the order of its outputs."""
+    positive_label: str | None = None
     thresholds: list[float] | None = None
     """Set for a multi-label model: the probability from which each label applies."""
+    embedding: Embedding | None = None
+    generation: Generation | None = None
     max_length: PositiveInt
     layout: Layout
     """Where `evaluate` and `predict` look for texts and labels unless told otherwise."""
@@ -33,9 +62,14 @@ class Manifest(Stored):
     probes: list[Probe]
     variants: list[Precision] = []
     """The precisions besides float32 that passed the release gate."""
+    base_digest: Digest | None = None
+    """Set in an archive that holds only an adapter: the SHA-256 of the archive with its base model."""
 
     @model_validator(mode="after")
-    def _check_labels(self) -> Self:
+    def _check_together(self) -> Self:
+        facts = {"classification": len(self.labels) > 1, "embedding": self.embedding, "generation": self.generation}
+        if not facts[self.task]:
+            raise ValueError(f"what a {self.task} model needs is missing")
         if self.positive_label not in (None, *self.labels):
             raise ValueError(f"positive_label {self.positive_label!r} is none of the labels")
         if self.thresholds is not None and len(self.thresholds) != len(self.labels):

@@ -20,7 +20,7 @@ from pydantic import (
 from tunedock.errors import UserError
 from tunedock.schema import Name, Schema
 
-TaskName = Literal["classification"]
+TaskName = Literal["classification", "embedding", "generation"]
 ScoreName = Literal["accuracy", "macro_f1", "macro_recall", "micro_f1"]
 HUB_PREFIX = "hf:"
 """Starts the name of a Hugging Face data set, wherever the path of a data file can stand."""

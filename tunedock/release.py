@@ -50,6 +50,8 @@ class Release(Stored):
     """The number of weights in the served model."""
     variants: dict[Precision, Variant] = {}
     base: BaseArchive | None = None
+    data_digests: dict[str, Digest] = {}
+    """The SHA-256 of the files that it was trained on."""
 
     def archive_beside(self, release_file: Path) -> Path:
         """Where `package` put the archive. Its name holds the digest, so no version overwrites another."""

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
@@ -32,6 +32,15 @@ class Commands:
 def recipe_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("recipe", type=Path, metavar="RECIPE")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a key of the recipe")
+
+
+def local_path(source: str, kind: Literal["data", "models"]) -> str:
+    """Downloads an Azure ML asset. Anything else is left as it is."""
+    if not source.startswith("azureml:"):
+        return source
+    from tunedock_infra.azureml.download import download_asset
+
+    return str(download_asset(source, kind))
 
 
 def json_argument(parser: ArgumentParser) -> None:
