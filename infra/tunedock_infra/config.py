@@ -3,11 +3,14 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
 from tunedock.runtime import Batching
 from tunedock.schema import Name, Schema
 from tunedock_infra.azure.config import AzureTarget
+from tunedock_infra.azure.machines import check_vm_size
+from tunedock_infra.azureml.config import AzureMlTarget, RegistryConfig
+from tunedock_infra.azureml.instances import INSTANCES
 from tunedock_infra.fields import HostName, Range, Text, matching
 
 Replicas = Annotated[int, Field(ge=1, le=1000)]
@@ -15,7 +18,8 @@ StoreAddress = Annotated[
     str,
     # The caller's Azure token is sent to it.
     matching(
-        r"https://[a-z0-9]+\.file\.core\.windows\.net/[a-z0-9-]+|(?!\w+://).+",
+        r"https://[a-z0-9]+\.(file\.core\.windows\.net/[a-z0-9-]+|blob\.core\.windows\.net/[a-z0-9-]+/tunedock)"
+        r"|(?!\w+://).+",
         "a folder, or another stack's `store` output",
     ),
 ]
@@ -45,6 +49,8 @@ class ModelConfig(Batching):
     """On Azure, the pool to run in. Unset, the only one, or with none the system nodes."""
     gpu: bool | None = None
     """Gives each pod one `nvidia.com/gpu`. Unset, it has one if its pool does."""
+    vm_size: Annotated[str, AfterValidator(lambda size: check_vm_size(size, INSTANCES))] | None = None
+    """On the azureml target, each replica's VM."""
     exposure: Literal["private", "internal", "public"] = "private"
     """Who can connect: the cluster, its network, or the internet."""
     source_ranges: list[Range] = Field(default_factory=list)
@@ -84,10 +90,13 @@ class KubernetesTarget(Schema):
 
 
 class StackConfig(Schema):
-    target: Literal["kubernetes", "azure"]
+    target: Literal["kubernetes", "azure", "azureml"]
     """Where the models run. The setting of the same name describes it."""
     kubernetes: KubernetesTarget | None = None
     azure: AzureTarget | None = None
+    azureml: AzureMlTarget | None = None
+    registry: RegistryConfig | None = None
+    """Registers each release in an Azure ML workspace. The azureml target always does."""
     namespace: Name | None = None
     """The Kubernetes namespace that the stack creates. Unset, `tunedock-` and the stack's name."""
     source_store: StoreAddress | None = None
@@ -95,11 +104,22 @@ class StackConfig(Schema):
     models: dict[Name, ModelConfig] = Field(default_factory=dict)
     """The models to serve, each under the name that it gets in URLs."""
 
+    @property
+    def existing_workspace(self) -> str | None:
+        return self.registry.workspace if self.registry else None
+
     @model_validator(mode="after")
     def _check_target(self) -> Self:
-        for target in ("kubernetes", "azure"):
+        for target in ("kubernetes", "azure", "azureml"):
             if target == self.target and getattr(self, target) is None:
                 raise ValueError(f"the target is {target}, so the setting `{target}` is required; add it")
             if target != self.target and getattr(self, target) is not None:
                 raise ValueError(f"the target is {self.target}, so the setting `{target}` has no effect; remove it")
+        account = self.azure or self.azureml
+        if self.registry and not account:
+            raise ValueError("registry needs the target azure or azureml; remove it")
+        if account and self.existing_workspace and account.subscription not in self.existing_workspace.lower():
+            raise ValueError(f"registry.workspace is not in the subscription {account.subscription}; name one that is")
+        if self.azureml and self.namespace:
+            raise ValueError("the target is azureml, so namespace has no effect; remove it")
         return self

@@ -8,7 +8,14 @@ from tunedock.errors import UserError
 from tunedock.manifest import Manifest
 from tunedock.release import Release, base_path
 from tunedock_infra.azure.config import SYSTEM_POOL, AzureTarget, has_reserved_word
+from tunedock_infra.azureml.instances import DEFAULT_SIZE, INSTANCES
 from tunedock_infra.config import ModelConfig, StackConfig
+
+_RESERVED = "Azure refuses public names with login, microsoft, windows or xbox. Rename the model."
+_CLUSTER_ONLY = {
+    *("max_replicas", "target_in_flight", "cpu", "memory_gib", "pool", "gpu"),
+    *("source_ranges", "hostname", "rollout", "rollout_timeout_seconds"),
+}
 
 
 class File(NamedTuple):
@@ -50,6 +57,10 @@ class Model:
         return f"models.{self.name}" + ".canary" * self.is_canary
 
     @property
+    def device(self) -> str:
+        return "gpu" if self.config.gpu else "cpu"
+
+    @property
     def files(self) -> list[File]:
         return files_of(self.release, self.config.release)
 
@@ -62,10 +73,14 @@ def load_model(name: str, stack: StackConfig) -> Model:
     key, config = f"models.{name}", stack.models[name]
     if "--" in name:
         raise UserError(f"{key}: a model's name cannot hold two hyphens together. Use one.")
+    if config.vm_size and not stack.azureml:
+        raise UserError(f"{key}.vm_size: only the azureml target takes it. Remove it; on a cluster, a pool has one.")
     if config.max_replicas and not (stack.azure and stack.azure.monitoring):
         raise UserError(f"{key}.max_replicas: autoscaling needs the azure target with `azure.monitoring: true`.")
     if stack.azure:
         config = _place_on_azure(name, config, stack.azure)
+    elif stack.azureml:
+        config = _place_on_endpoint(name, config, stack)
     elif config.pool:
         raise UserError(f"{key}.pool: only the azure target has pools. Remove it; `gpu: true` asks for a GPU.")
     elif config.exposure == "internal" and not (stack.kubernetes and stack.kubernetes.internal_annotations):
@@ -81,6 +96,8 @@ def load_model(name: str, stack: StackConfig) -> Model:
     candidate = read_release(f"{key}.canary.release", config.canary.release)
     if candidate.task != release.task:
         raise UserError(f"{key}.canary.release: its task is {candidate.task}, not {release.task}. Name another.")
+    if stack.azureml and candidate.digest == release.digest:
+        raise UserError(f"{key}.canary.release is the model's own release. Remove the canary.")
     # Its only callers are the model's own pods.
     changes = {"max_replicas": None, "exposure": "private", "canary": None}
     canary_config = config.model_copy(update=changes | config.canary.model_dump(exclude={"percent"}))
@@ -90,7 +107,7 @@ def load_model(name: str, stack: StackConfig) -> Model:
 def _place_on_azure(name: str, config: ModelConfig, azure: AzureTarget) -> ModelConfig:
     key = f"models.{name}"
     if config.exposure == "public" and has_reserved_word(name):
-        raise UserError(f"{key}: Azure refuses public names with login, microsoft, windows or xbox. Rename the model.")
+        raise UserError(f"{key}: {_RESERVED}")
     suitable = [each for each, pool in azure.pools.items() if config.gpu in (None, pool.machine.gpus > 0)]
     pool = config.pool or (suitable[0] if len(suitable) == 1 else None if suitable else SYSTEM_POOL)
     if pool is None or pool not in azure.all_pools:
@@ -102,6 +119,26 @@ def _place_on_azure(name: str, config: ModelConfig, azure: AzureTarget) -> Model
             "Name a pool that suits it, from azure.pools."
         )
     return config.model_copy(update={"pool": pool, "gpu": has_gpu})
+
+
+def _place_on_endpoint(name: str, config: ModelConfig, stack: StackConfig) -> ModelConfig:
+    key = f"models.{name}"
+    if unsuited := sorted(config.model_fields_set & _CLUSTER_ONLY):
+        raise UserError(f"{key}.{unsuited[0]} has no effect on the azureml target. Remove it; vm_size picks the VM.")
+    if config.exposure == "private" or (config.exposure == "internal" and not stack.existing_workspace):
+        raise UserError(
+            f"{key}.exposure: a managed endpoint is on the internet, behind its key or Entra. Set `public` to accept "
+            "that, or `internal` with a registry.workspace that has a private endpoint."
+        )
+    if has_reserved_word(name):
+        raise UserError(f"{key}: {_RESERVED}")
+    if config.canary and config.canary.percent % 1:
+        raise UserError(f"{key}.canary.percent: Azure ML splits traffic in whole percentages. Round it.")
+    size = config.vm_size or DEFAULT_SIZE
+    # Azure's own containers take about a core.
+    return config.model_copy(
+        update={"vm_size": size, "gpu": INSTANCES[size].gpus > 0, "cpu": INSTANCES[size].cores - 1}
+    )
 
 
 def read_release(key: str, path: Path) -> Release:

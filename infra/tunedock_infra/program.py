@@ -15,10 +15,21 @@ from tunedock_infra.settings import Settings, read_api_keys, read_certificate, r
 
 def main() -> None:
     try:
-        settings, keys, certificate = read_settings(), read_api_keys(), read_certificate()
-        cluster = _cluster(settings)
+        settings = read_settings()
+        if settings.config.azureml:
+            # Azure's SDK takes seconds to import, so each target loads only its own part.
+            from tunedock_infra.azureml.target import serve_on_endpoints
+
+            serve_on_endpoints(settings.config.azureml, settings)
+        else:
+            _serve_on_cluster(settings)
     except UserError as error:
         raise pulumi.RunError(str(error)) from None
+
+
+def _serve_on_cluster(settings: Settings) -> None:
+    keys, certificate = read_api_keys(), read_certificate()
+    cluster = _cluster(settings)
     for model in settings.workloads:
         if model.config.rollout == "replace" and model.config.replicas == 1:
             pulumi.log.info(f"{model.key} has `rollout: replace`, so a change takes it down until its new pod answers.")
@@ -42,7 +53,6 @@ def main() -> None:
 def _cluster(settings: Settings) -> Cluster:
     if settings.config.kubernetes:
         return existing_cluster(settings.config.kubernetes, settings)
-    # Azure's SDK takes seconds to import.
     from tunedock_infra.azure.target import azure_cluster
 
     assert settings.config.azure

@@ -1,6 +1,7 @@
 """Pulumi's dynamic providers. Stack state names this module and its classes, so neither may move or be renamed.
 
-Deleting any of these resources only forgets it. In particular an archive stays in its store, for a rollback.
+Deleting any of these resources but an endpoint's traffic only forgets it. In particular an archive stays in its
+store, for a rollback.
 """
 
 import secrets
@@ -16,6 +17,9 @@ from pulumi import dynamic
 from tunedock.errors import UserError
 from tunedock_infra import certificates
 from tunedock_infra.azure.image_build import build_image
+from tunedock_infra.azureml.api import Api
+from tunedock_infra.azureml.assets import register
+from tunedock_infra.azureml.traffic import read_traffic, set_traffic
 from tunedock_infra.stores import open_store
 from tunedock_infra.upload import Upload
 
@@ -84,8 +88,58 @@ class ArchiveProvider(_Provider):
 
 
 def _upload(props: Properties) -> Upload:
-    source = props.get("source")
-    return Upload(props["digest"], Path(props["local"]), open_store(source) if source else None)
+    # Pulumi leaves out an input that is None, and in a preview marks one that it does not know yet.
+    sources = [open_store(props[key]) for key in ("sibling", "source") if isinstance(props.get(key), str)]
+    return Upload(props["digest"], Path(props["local"]), sources)
+
+
+class AssetProvider(_Provider):
+    inputs = ("workspace", "kind", "asset", "tags")
+
+    def make(self, props: Properties) -> Properties:
+        workspace, kind, asset = props["workspace"], props["kind"], props["asset"]
+        version = register(workspace, kind, asset, _with_integers(props["properties"]), props["tags"])
+        return {"version": version, "version_id": f"{workspace}/{kind}/{asset}/versions/{version}", "exists": True}
+
+    @_plain_errors()
+    def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
+        return dynamic.ReadResult(id_, props | {"exists": Api().get(props["version_id"]) is not None})
+
+    def is_stale(self, state: Properties) -> bool:
+        return not state["exists"]
+
+
+class TrafficProvider(_Provider):
+    inputs = ("endpoint", "shares", "settings")
+
+    def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
+        if olds["endpoint"] != news["endpoint"]:
+            # The old endpoint's traffic still has to be taken away.
+            return dynamic.DiffResult(changes=True, replaces=["endpoint"])
+        return super().diff(_id, olds, news)
+
+    def make(self, props: Properties) -> Properties:
+        set_traffic(props["endpoint"], _with_integers(props["shares"]))
+        return {"intact": True}
+
+    @_plain_errors()
+    def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
+        wanted = {name: share for name, share in props["shares"].items() if share}
+        return dynamic.ReadResult(id_, props | {"intact": read_traffic(props["endpoint"]) == wanted})
+
+    def is_stale(self, state: Properties) -> bool:
+        return not state["intact"]
+
+    @_plain_errors()
+    def delete(self, _id: str, props: Properties) -> None:
+        set_traffic(props["endpoint"], {})
+
+
+def _with_integers(value: Any) -> Any:
+    """Pulumi hands over every number as a float, and Azure refuses a port of 8080.0."""
+    if isinstance(value, dict):
+        return {key: _with_integers(item) for key, item in value.items()}
+    return int(value) if isinstance(value, float) else value
 
 
 class ImageProvider(_Provider):

@@ -1,9 +1,12 @@
 """The resources that tunedock's own providers manage."""
 
+from collections.abc import Mapping
+
 import pulumi
 from pulumi import dynamic
 
 from tunedock_infra import providers
+from tunedock_infra.azureml.assets import Kind
 from tunedock_infra.models import File, Model
 
 
@@ -11,25 +14,77 @@ class Archive(dynamic.Resource, module="tunedock", name="Archive"):
     """An archive, in a store."""
 
     def __init__(
-        self, name: str, file: File, store: pulumi.Input[str], source: str | None, parent: pulumi.Resource | None
+        self,
+        name: str,
+        file: File,
+        store: pulumi.Input[str],
+        source: str | None,
+        parent: pulumi.Resource | None,
+        sibling: pulumi.Input[str] | None = None,
     ) -> None:
-        properties = {"digest": file.digest, "store": store, "local": file.local.as_posix(), "source": source}
+        """`sibling` is another store of the same stack, which may have the archive already."""
+        places = {"store": store, "local": file.local.as_posix(), "source": source, "sibling": sibling}
+        properties = {"digest": file.digest, **places}
         super().__init__(providers.ArchiveProvider(), name, properties, pulumi.ResourceOptions(parent=parent))
 
 
 class Archives:
     """Puts models' files in one store. A base model goes up once, however many adapters name it."""
 
-    def __init__(self, store: pulumi.Input[str], source: str | None) -> None:
-        self._places = store, source
+    def __init__(
+        self,
+        store: pulumi.Input[str],
+        source: str | None,
+        sibling: pulumi.Input[str] | None = None,
+        parent: pulumi.Resource | None = None,
+    ) -> None:
+        self._places, self._sibling, self._parent = (store, source), sibling, parent
         self._bases: dict[str, Archive] = {}
 
     def add(self, model: Model, parent: pulumi.Resource) -> list[Archive]:
         own, *bases = model.files
         for base in bases:
             if base.digest not in self._bases:
-                self._bases[base.digest] = Archive(f"base--{base.digest[:12]}", base, *self._places, None)
-        return [Archive(model.workload, own, *self._places, parent), *(self._bases[base.digest] for base in bases)]
+                name = f"base--{base.digest[:12]}"
+                self._bases[base.digest] = Archive(name, base, *self._places, self._parent, self._sibling)
+        shared = [self._bases[base.digest] for base in bases]
+        return [Archive(model.workload, own, *self._places, parent, self._sibling), *shared]
+
+
+class Asset(dynamic.Resource, module="tunedock", name="Asset"):
+    """A version in an Azure ML workspace. It outlives the resource, so the registry keeps a stack's history."""
+
+    version: pulumi.Output[str]
+    version_id: pulumi.Output[str]
+
+    def __init__(
+        self,
+        name: str,
+        workspace: pulumi.Input[str],
+        kind: Kind,
+        asset: str,
+        properties: Mapping[str, object],
+        tags: Mapping[str, pulumi.Input[str]],
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        inputs = {"workspace": workspace, "kind": kind, "asset": asset, "properties": properties, "tags": tags}
+        super().__init__(providers.AssetProvider(), name, inputs | {"version": None, "version_id": None}, opts)
+
+
+class Traffic(dynamic.Resource, module="tunedock", name="Traffic"):
+    """An endpoint's percentages by deployment. It has to depend on those deployments, to be deleted before them."""
+
+    def __init__(
+        self,
+        name: str,
+        endpoint: pulumi.Input[str],
+        shares: Mapping[str, int],
+        settings: str,
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        """An update of the endpoint clears its traffic, so `settings` has to change whenever the endpoint's own do."""
+        properties = {"endpoint": endpoint, "shares": shares, "settings": settings}
+        super().__init__(providers.TrafficProvider(), name, properties, opts)
 
 
 class Image(dynamic.Resource, module="tunedock", name="Image"):

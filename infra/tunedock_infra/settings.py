@@ -11,6 +11,7 @@ from pulumi.runtime import config as engine_config
 from tunedock.errors import UserError
 from tunedock.runtime import split_keys
 from tunedock_infra.azure.capacity import check_capacity
+from tunedock_infra.azureml.capacity import fitted
 from tunedock_infra.certificates import KeyPair, check_pair
 from tunedock_infra.config import StackConfig
 from tunedock_infra.models import Model, load_model
@@ -39,6 +40,10 @@ class Settings:
     def workloads(self) -> list[Model]:
         return [each for model in self.models for each in model.with_canary]
 
+    @property
+    def devices(self) -> list[str]:
+        return sorted({model.device for model in self.workloads})
+
 
 def read_settings() -> Settings:
     prefix = f"{pulumi.get_project()}:"
@@ -55,6 +60,13 @@ def parse_settings(stack: str, values: Mapping[str, object]) -> Settings:
     settings = Settings(stack, config, [load_model(name, config) for name in config.models])
     if config.azure:
         check_capacity(config.azure, settings.workloads)
+    if config.azureml:
+        if given := [name for name in SECRETS if values.get(name)]:
+            raise UserError(
+                f"{given[0]} has no effect on the azureml target, where Azure does keys and TLS. Remove it."
+            )
+        for model in settings.workloads:
+            fitted(model)
     return settings
 
 

@@ -1,6 +1,7 @@
 """Getting an archive into a store from wherever it is."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,12 +13,12 @@ from tunedock_infra.stores.base import Store, stored_name
 class Upload:
     digest: str
     local: Path
-    source: Store | None = None
-    """Another stack's store, from which a release is promoted."""
+    sources: Sequence[Store] = ()
+    """Other stores, such as that of the stack from which a release is promoted."""
 
     def check(self, store: Store | None) -> None:
         """Raises unless the archive is somewhere, without reading it. In a first preview there is no store yet."""
-        if not self.local.is_file() and not any(each.has(self.digest) for each in (store, self.source) if each):
+        if not self.local.is_file() and not any(each.has(self.digest) for each in (store, *self.sources) if each):
             raise self._not_found(store)
 
     def run(self, store: Store) -> bool:
@@ -26,18 +27,18 @@ class Upload:
             return False
         if self.local.is_file():
             store.put(self.local, self.digest)
-        elif self.source and self.source.has(self.digest):
+        elif source := next((each for each in self.sources if each.has(self.digest)), None):
             with tempfile.TemporaryDirectory(prefix="tunedock-") as scratch:
                 copy = Path(scratch, self.local.name)
                 with copy.open("wb") as file:
-                    file.writelines(self.source.read(stored_name(self.digest)))
+                    file.writelines(source.read(stored_name(self.digest)))
                 store.put(copy, self.digest)
         else:
             raise self._not_found(store)
         return True
 
     def _not_found(self, store: Store | None) -> UserError:
-        places = "".join(f", nor in {each}" for each in (store, self.source) if each)
+        places = "".join(f", nor in {each}" for each in (store, *self.sources) if each)
         return UserError(
             f"There is no intact archive {self.digest[:12]} at {self.local}{places}. "
             "Run `tunedock push` on the machine that packaged it, or name the store that has it as source_store."

@@ -56,7 +56,7 @@ def test_an_archive_goes_up_whole_once_and_can_be_listed_and_removed(share, arch
 
 def test_promotion_needs_no_local_archive_and_refuses_a_damaged_one(share, archive, tmp_path):
     dev, prod = open_store(share.url), open_store(str(tmp_path / "prod"))
-    promotion = Upload(DIGEST, tmp_path / "absent.mar", dev)
+    promotion = Upload(DIGEST, tmp_path / "absent.mar", [dev])
     (share.folder / f"{DIGEST}.mar").write_bytes(CONTENT[:-1])
     with pytest.raises(UserError, match="is corrupt"):
         promotion.run(prod)

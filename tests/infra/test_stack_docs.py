@@ -6,6 +6,8 @@ import yaml
 from tests.support.models import ROOT
 from tunedock_infra.azure.config import AzureTarget, Pool
 from tunedock_infra.azure.machines import MACHINES
+from tunedock_infra.azureml.config import AzureMlTarget, RegistryConfig
+from tunedock_infra.azureml.instances import INSTANCES
 from tunedock_infra.config import Canary, KubernetesTarget, ModelConfig, StackConfig
 from tunedock_infra.settings import SECRETS
 
@@ -16,6 +18,8 @@ TABLES = {
     "`kubernetes`": KubernetesTarget,
     "`azure`": AzureTarget,
     "`azure.pools.NAME`": Pool,
+    "`azureml`": AzureMlTarget,
+    "`registry`": RegistryConfig,
 }
 
 
@@ -40,3 +44,4 @@ def test_a_table_has_every_setting_with_its_default(heading):
 def test_every_secret_and_vm_size_is_listed():
     assert set(rows("Secrets")) == set(SECRETS)
     assert set(re.findall(r"`(Standard_\w+)`", section("VM sizes"))) == set(MACHINES)
+    assert set(re.findall(r"`(Standard_\w+)`", section("VM sizes of endpoints"))) == set(INSTANCES)

@@ -1,6 +1,9 @@
 """The part of Azure Storage's REST API that the stores use, over a folder."""
 
+import base64
+import hashlib
 import os
+import re
 from datetime import UTC, datetime
 from email.utils import formatdate
 from urllib.parse import unquote
@@ -90,5 +93,48 @@ class FakeShare(Service):
         body = (
             f"<?xml version='1.0'?><EnumerationResults ServiceEndpoint='{self.origin}/' ShareName='models' "
             f"DirectoryPath=''><Entries>{entries}</Entries><NextMarker/></EnumerationResults>"
+        )
+        return Reply(body=body.encode(), headers={"Content-Type": "application/xml"})
+
+
+class FakeContainer(Service):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self._blocks = folder, {}
+        folder.mkdir()
+
+    @property
+    def url(self):
+        return f"{self.origin}/container"
+
+    def names(self):
+        return sorted(path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*") if path.is_file())
+
+    def answer(self, request):
+        path = self.folder / request.path.removeprefix("/container").lstrip("/")
+        match request.query.get("comp"):
+            case "list":
+                return self._list(request.query["prefix"])
+            case "block":
+                if request.headers["Content-MD5"] != base64.b64encode(hashlib.md5(request.body).digest()).decode():
+                    return storage_error(400, "Md5Mismatch")
+                self._blocks[path, request.query["blockid"]] = request.body
+                return Reply(201)
+            case "blocklist":
+                ids = re.findall(r"<(?:Latest|Uncommitted)>(.*?)<", request.body.decode())
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(b"".join(self._blocks.pop((path, each)) for each in ids))
+                return Reply(201, headers=_properties(path))
+        if not path.is_file():
+            return storage_error(404, "BlobNotFound")
+        reply = _download(request, path)
+        reply.headers["x-ms-blob-type"] = "BlockBlob"
+        return reply
+
+    def _list(self, prefix):
+        blobs = "".join(f"<Blob><Name>{name}</Name></Blob>" for name in self.names() if name.startswith(prefix))
+        body = (
+            f"<?xml version='1.0'?><EnumerationResults ServiceEndpoint='{self.origin}/' ContainerName='container'>"
+            f"<Blobs>{blobs}</Blobs><NextMarker/></EnumerationResults>"
         )
         return Reply(body=body.encode(), headers={"Content-Type": "application/xml"})

@@ -14,6 +14,11 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("release", type=Path, metavar="RELEASE", help="a release file, with its archive beside it")
     parser.add_argument("--to", required=True, metavar="STACK", help="a deployed stack, such as dev")
 
+    parser = commands.add(register, extra="infra")
+    parser.add_argument("file", type=Path, metavar="FILE", help="training data")
+    parser.add_argument("--name", required=True, help="the data asset's name")
+    parser.add_argument("--to", required=True, metavar="STACK", help="a deployed stack with a registry")
+
     commands.add(smoke, _stack_argument, extra="infra")
 
     parser = commands.add(prune, _stack_argument, extra="infra")
@@ -42,6 +47,13 @@ def push(arguments: Namespace) -> None:
     from tunedock_infra.commands.push import push_release
 
     show(push_release(arguments.release, arguments.to))
+
+
+def register(arguments: Namespace) -> None:
+    """Register a data file in a stack's Azure ML workspace, and print its name for recipes."""
+    from tunedock_infra.commands.register import register_data
+
+    print(register_data(arguments.file, arguments.name, arguments.to))
 
 
 def smoke(arguments: Namespace) -> None:

@@ -8,7 +8,7 @@ import pulumi_kubernetes as k8s
 import yaml
 from pulumi_azure_native import containerservice, managedidentity
 
-from tunedock_infra.azure.config import POD_RANGE, SERVICE_RANGE, SYSTEM_POOL
+from tunedock_infra.azure.config import POD_RANGE, SERVICE_RANGE, SYSTEM_POOL, AzureTarget
 from tunedock_infra.azure.network import Network
 from tunedock_infra.azure.pools import pool_properties
 from tunedock_infra.azure.scope import Component, Role, Scope, name_of
@@ -18,7 +18,7 @@ _SERVER_ID = "6dae42f8-4368-4678-94ff-3960e28e3630"
 
 
 class Aks(Component):
-    def __init__(self, scope: Scope, network: Network) -> None:
+    def __init__(self, scope: Scope[AzureTarget], network: Network) -> None:
         super().__init__("aks", scope)
         target = scope.target
         identity = managedidentity.UserAssignedIdentity(
@@ -79,6 +79,9 @@ class Aks(Component):
             ),
         )
         self.name = name_of(self.cluster)
+        self.kubelet = self.cluster.identity_profile.apply(
+            lambda found: (found or {})["kubeletidentity"].object_id or ""
+        )
         credentials = containerservice.list_managed_cluster_user_credentials_output(
             resource_group_name=scope.group,
             resource_name=self.name,

@@ -43,6 +43,9 @@ def _without_repeats(items: list[str]) -> list[str]:
     return list(dict.fromkeys(items))
 
 
+ObjectIds = Annotated[list[Guid], AfterValidator(_without_repeats)]
+
+
 class Pool(Schema):
     vm_size: Annotated[str, AfterValidator(check_vm_size)]
     spot: bool = False
@@ -67,21 +70,30 @@ class Pool(Schema):
         return self
 
 
-class AzureTarget(Schema):
+class AzureAccount(Schema):
+    """What both targets on Azure need."""
+
     subscription: Guid
     """Required, so that a stack never lands in whichever subscription is current."""
     location: Annotated[str, matching(r"[a-z]{3,}[0-9]?", "a region's short name, such as westeurope")]
-    admins: Annotated[list[Guid], Field(min_length=1), AfterValidator(_without_repeats)]
-    """The Entra object ids that may use the cluster and write the store. Whoever runs `pulumi up` has to be one."""
+    admins: Annotated[ObjectIds, Field(min_length=1)]
+    """The Entra object ids that may run the models and write the store. Whoever runs `pulumi up` has to be one."""
+    store_readers: ObjectIds = Field(default_factory=list)
+    """Object ids that may only read the store, such as the one that promotes its archives to another stack."""
+    resource_group: Annotated[str, matching(r"[\w().-]{0,89}[\w()-]", "a resource group's name")] | None = None
+    """An existing group that is for this stack alone. Unset, the stack makes one."""
+    protect_data: bool = False
+    """Keeps the store, and its resource group, even through `pulumi destroy`."""
+    image: Text | None = None
+    """A ready-made serving image. Unset, one is built in the stack's registry."""
+
+
+class AzureTarget(AzureAccount):
     allowed_from: Annotated[
         Annotated[list[Annotated[Range, AfterValidator(_check_public)]], Field(max_length=200)] | None,
         BeforeValidator(_none_for_anywhere),
     ]
     """Who besides the cluster may reach the store and the API server. None stands for `anywhere`."""
-    store_readers: Annotated[list[Guid], AfterValidator(_without_repeats)] = Field(default_factory=list)
-    """Object ids that may only read the store, such as the one that promotes its archives to another stack."""
-    resource_group: Annotated[str, matching(r"[\w().-]{0,89}[\w()-]", "a resource group's name")] | None = None
-    """An existing group that is for this stack alone. Unset, the stack makes one."""
     pools: dict[PoolName, Pool] = Field(default_factory=dict)
     system_vm_size: Annotated[str, AfterValidator(check_vm_size)] = "Standard_D4ds_v5"
     zones: list[Literal[1, 2, 3]] = Field(default_factory=list)
@@ -93,10 +105,6 @@ class AzureTarget(Schema):
     network: Range = IPv4Network("10.224.0.0/20")
     """The nodes' addresses. Choose one that the networks you will peer with do not use."""
     store_gib: Annotated[PositiveInt, Field(ge=100, le=102_400)] = 100
-    protect_data: bool = False
-    """Keeps the store, and its resource group, even through `pulumi destroy`."""
-    image: Text | None = None
-    """A ready-made serving image. Unset, one is built in the stack's registry."""
     monitoring: bool = False
     """Managed Prometheus, alert rules, a dashboard and KEDA."""
     alert_emails: list[Annotated[str, matching(r"[^@\s]+@[^@\s]+", "an e-mail address")]] = Field(default_factory=list)

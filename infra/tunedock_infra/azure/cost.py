@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from tunedock_infra.azure.capacity import nodes_needed
 from tunedock_infra.azure.config import AzureTarget
-from tunedock_infra.azure.machines import PRICES_DATED
+from tunedock_infra.azure.machines import HOURS_IN_A_MONTH, PRICES_DATED
 from tunedock_infra.models import Model
 
-_HOURS = 730
 # Spot prices move. This is about the lowest share of the list price that they reach.
 _LOWEST_SPOT_SHARE = 0.2
 _REGISTRY, _LOAD_BALANCER, _PUBLIC_ADDRESS, _STANDARD_TIER, _MANAGED_DISK = 20, 18, 4, 73, 73
@@ -26,7 +25,10 @@ def monthly_dollars(azure: AzureTarget, workloads: Sequence[Model]) -> tuple[int
     )
     for name, pool in azure.all_pools.items():
         fewest = max(pool.min_nodes, nodes_needed(pool, [model for model in workloads if model.config.pool == name]))
-        node, disk = pool.machine.dollars_per_hour * _HOURS, 0 if pool.machine.ephemeral_disk else _MANAGED_DISK
+        node, disk = (
+            pool.machine.dollars_per_hour * HOURS_IN_A_MONTH,
+            0 if pool.machine.ephemeral_disk else _MANAGED_DISK,
+        )
         low += fewest * (node * (_LOWEST_SPOT_SHARE if pool.spot else 1) + disk)
         high += pool.max_nodes * (node + disk)
     return round(low), round(high)

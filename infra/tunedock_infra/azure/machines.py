@@ -2,10 +2,12 @@
 
 import difflib
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 PRICES_DATED = "January 2027"
 """Prices are Linux pay-as-you-go list prices in East US."""
+HOURS_IN_A_MONTH = 730
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,13 @@ MACHINES = {
 _RETIRED = r"standard_(nc\d+r?(_promo|s_v[23])?|nd\d+r?s|nv\d+(_promo|s_v[23]|as_v4)?|dc\d+s?_v2)"
 
 
-def check_vm_size(size: str) -> str:
+def check_vm_size(size: str, sizes: Collection[str] = MACHINES) -> str:
     """Returns the size as Azure spells it."""
-    spellings = {name.lower(): name for name in MACHINES}
+    spellings = {name.lower(): name for name in sizes}
     if size.lower() in spellings:
         return spellings[size.lower()]
     if re.fullmatch(_RETIRED, size.lower()):
         raise ValueError(f"Azure has retired {size}. The smallest current GPU size is Standard_NC4as_T4_v3")
-    close = difflib.get_close_matches(size, MACHINES, n=1)
+    close = difflib.get_close_matches(size, sizes, n=1)
     hint = f"Did you mean {close[0]}? " if close else ""
-    raise ValueError(f"unknown VM size {size!r}. {hint}The sizes are: {', '.join(MACHINES)}")
+    raise ValueError(f"unknown VM size {size!r}. {hint}The sizes are: {', '.join(sizes)}")

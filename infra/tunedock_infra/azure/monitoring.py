@@ -8,6 +8,7 @@ from pulumi_azure_native import alertsmanagement, dashboard, managedidentity, mo
 
 from tunedock_infra.azure import signals
 from tunedock_infra.azure.aks import Aks
+from tunedock_infra.azure.config import AzureTarget
 from tunedock_infra.azure.scope import Component, Role, Scope, name_of
 from tunedock_infra.kubernetes.cluster import Prometheus
 
@@ -15,7 +16,7 @@ _STREAM = "Microsoft-PrometheusMetrics"
 
 
 class Monitoring(Component):
-    def __init__(self, scope: Scope, aks: Aks, models: Sequence[str]) -> None:
+    def __init__(self, scope: Scope[AzureTarget], aks: Aks, models: Sequence[str]) -> None:
         super().__init__("monitoring", scope)
         self._scope = scope
         self._workspace = monitor.AzureMonitorWorkspace(

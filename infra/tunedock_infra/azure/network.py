@@ -2,11 +2,12 @@
 
 from pulumi_azure_native import network
 
+from tunedock_infra.azure.config import AzureTarget
 from tunedock_infra.azure.scope import Component, Scope, name_of
 
 
 class Network(Component):
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope[AzureTarget]) -> None:
         super().__init__("network", scope)
         addresses = str(scope.target.network)
         self.network = network.VirtualNetwork(

@@ -7,7 +7,7 @@ from typing import Any
 import pulumi
 from pulumi_azure_native import containerservice
 
-from tunedock_infra.azure.config import Pool
+from tunedock_infra.azure.config import AzureTarget, Pool
 from tunedock_infra.azure.scope import Scope
 from tunedock_infra.kubernetes.cluster import GPU
 
@@ -50,7 +50,7 @@ def pool_properties(name: str, pool: Pool, zones: Sequence[int], subnet: pulumi.
 
 
 def node_pool(
-    name: str, scope: Scope, cluster: pulumi.Input[str], subnet: pulumi.Input[str], parent: pulumi.Resource
+    name: str, scope: Scope[AzureTarget], cluster: pulumi.Input[str], subnet: pulumi.Input[str], parent: pulumi.Resource
 ) -> containerservice.AgentPool:
     pool = scope.target.pools[name]
     # What Azure cannot change is hashed into the name, so a change brings up a new pool before the old one drains.

@@ -5,16 +5,17 @@ from collections.abc import Iterable
 import pulumi
 from pulumi_azure_native import containerregistry
 
-from tunedock_infra.azure.aks import Aks
+from tunedock_infra.azure.config import AzureAccount
 from tunedock_infra.azure.image_build import image_name
 from tunedock_infra.azure.scope import Component, Role, Scope, name_of
 from tunedock_infra.resources import Image
 
 
 class Registry(Component):
-    def __init__(self, scope: Scope, aks: Aks, devices: Iterable[str]) -> None:
+    def __init__(self, scope: Scope[AzureAccount], devices: Iterable[str]) -> None:
         super().__init__("registry", scope)
-        registry = containerregistry.Registry(
+        self._scope = scope
+        self._registry = registry = containerregistry.Registry(
             "tunedock",
             resource_group_name=scope.group,
             sku={"name": "Standard"},
@@ -24,16 +25,17 @@ class Registry(Component):
             opts=self.child,
         )
         self.server = name_of(registry).apply(lambda name: f"{name}.azurecr.io")
-        kubelet = aks.cluster.identity_profile.apply(lambda found: (found or {})["kubeletidentity"].object_id or "")
-        pull = scope.grant(Role.ACR_PULL, kubelet, registry.id, self)
-
-        self.images: dict[str, pulumi.Input[str]] = {}
-        self.needs: dict[str, list[pulumi.Resource]] = {}
-        for device in devices:
-            self.needs[device] = [pull]
-            if scope.target.image:
-                self.images[device] = scope.target.image
-            else:
-                self.images[device] = pulumi.Output.concat(self.server, "/", image_name(device))
-                self.needs[device].append(Image(device, image_name(device), registry.id, self.child))
+        given = scope.target.image
+        self.tags = {device: given or image_name(device) for device in devices}
+        """Known before the registry exists."""
+        self.images: dict[str, pulumi.Input[str]] = {
+            device: given or pulumi.Output.concat(self.server, "/", tag) for device, tag in self.tags.items()
+        }
+        self.builds: dict[str, list[pulumi.Resource]] = {
+            device: [] if given else [Image(device, tag, registry.id, self.child)] for device, tag in self.tags.items()
+        }
         self.register_outputs({})
+
+    def admit(self, identity: pulumi.Input[str], name: str | None = None) -> pulumi.Resource:
+        """Lets a managed identity pull."""
+        return self._scope.grant(Role.ACR_PULL, identity, self._registry.id, self, name)

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable
 from enum import Enum
+from typing import Generic, TypeVar
 
 import pulumi
 import pulumi_azure_native as native
 from pulumi_azure_native import authorization, resources
 
-from tunedock_infra.azure.config import AzureTarget
+from tunedock_infra.azure.config import AzureAccount
+
+Target = TypeVar("Target", bound=AzureAccount, covariant=True)
 
 
 class Role(Enum):
@@ -17,11 +20,14 @@ class Role(Enum):
     NETWORK_CONTRIBUTOR = "4d97b98b-1d4f-4787-a291-c67834d212e7"
     FILE_WRITER = "69566ab7-960f-475b-8e7c-b3118f30c6bd"
     FILE_READER = "b8eda974-7b85-4f76-af95-65846b26df6d"
+    BLOB_WRITER = "ba92f5b4-2d11-453d-a403-e96b0029c9fe"
+    BLOB_READER = "2a2b9908-6ea1-4ae2-8e65-a410df84e7d1"
+    DATA_SCIENTIST = "f6c7c914-8db3-469d-8ca1-694a8f32e121"
     METRICS_READER = "b0d8363b-8ddd-447d-831f-62ca05bff136"
 
 
-class Scope:
-    def __init__(self, target: AzureTarget, slug: str, stack: str) -> None:
+class Scope(Generic[Target]):
+    def __init__(self, target: Target, slug: str, stack: str) -> None:
         self.target = target
         self.slug = slug
         self.tags = {"tunedock-stack": stack}
@@ -36,11 +42,16 @@ class Scope:
         self.group_id = self.group.apply(lambda name: f"/subscriptions/{target.subscription}/resourceGroups/{name}")
 
     def grant(
-        self, role: Role, identity: pulumi.Input[str], on: pulumi.Input[str], parent: pulumi.Resource
+        self,
+        role: Role,
+        identity: pulumi.Input[str],
+        on: pulumi.Input[str],
+        parent: pulumi.Resource,
+        name: str | None = None,
     ) -> authorization.RoleAssignment:
         """For a managed identity. Naming its type spares the wait until Entra has heard of it."""
         options = pulumi.ResourceOptions(parent=parent)
-        return self._assign(role.name.lower(), role, identity, on, "ServicePrincipal", options)
+        return self._assign(name or role.name.lower(), role, identity, on, "ServicePrincipal", options)
 
     def grant_each(
         self, role: Role, principals: Iterable[str], on: pulumi.Input[str], opts: pulumi.ResourceOptions
@@ -69,7 +80,7 @@ class Scope:
 
 
 class Component(pulumi.ComponentResource):
-    def __init__(self, name: str, scope: Scope) -> None:
+    def __init__(self, name: str, scope: Scope[AzureAccount]) -> None:
         options = pulumi.ResourceOptions(providers=[scope.provider])
         super().__init__(f"tunedock:azure:{type(self).__name__}", name, None, options)
         self.child = pulumi.ResourceOptions(parent=self)

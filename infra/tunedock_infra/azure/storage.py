@@ -7,6 +7,7 @@ import pulumi
 import pulumi_kubernetes as k8s
 from pulumi_azure_native import storage
 
+from tunedock_infra.azure.config import AzureTarget
 from tunedock_infra.azure.network import Network
 from tunedock_infra.azure.scope import Component, Role, Scope, name_of
 from tunedock_infra.kubernetes.pod import USER
@@ -24,7 +25,7 @@ _MOUNT_OPTIONS = [
 
 
 class FileStore(Component):
-    def __init__(self, scope: Scope, network: Network) -> None:
+    def __init__(self, scope: Scope[AzureTarget], network: Network) -> None:
         super().__init__("store", scope)
         self._scope = scope
         target = scope.target
@@ -40,9 +41,8 @@ class FileStore(Component):
             # Nodes mount with the key. This API version cannot turn on SMB with Entra, which would do without.
             allow_shared_key_access=True,
             network_rule_set={
-                "default_action": storage.DefaultAction("Allow" if target.allowed_from is None else "Deny"),
+                **firewall(target.allowed_from),
                 "bypass": "None",
-                "ip_rules": [{"i_p_address_or_range": each} for each in _firewall_rules(target.allowed_from or [])],
                 "virtual_network_rules": [{"virtual_network_resource_id": network.subnet.id}],
             },
             tags=scope.tags,
@@ -112,6 +112,13 @@ class FileStore(Component):
                 "node_stage_secret_ref": {"name": secret.metadata.name, "namespace": "kube-system"},
             },
         }
+
+
+def firewall(allowed_from: Sequence[IPv4Network] | None) -> storage.NetworkRuleSetArgsDict:
+    return {
+        "default_action": storage.DefaultAction("Allow" if allowed_from is None else "Deny"),
+        "ip_rules": [{"i_p_address_or_range": each} for each in _firewall_rules(allowed_from or [])],
+    }
 
 
 def _firewall_rules(ranges: Sequence[IPv4Network]) -> Iterator[str]:

@@ -27,8 +27,14 @@ def azure_cluster(target: AzureTarget, settings: Settings) -> Cluster:
     network = Network(scope)
     aks = Aks(scope, network)
     store = FileStore(scope, network)
-    registry = Registry(scope, aks, sorted({_device(model) for model in settings.workloads}))
+    registry = Registry(scope, settings.devices)
+    pull = registry.admit(aks.kubelet)
     monitoring = Monitoring(scope, aks, [model.name for model in settings.models]) if target.monitoring else None
+    if settings.config.registry:
+        # Its part of Azure's SDK takes seconds to import.
+        from tunedock_infra.azureml.target import register_releases
+
+        register_releases(scope, settings, store.url)
 
     pools: dict[str, list[pulumi.Resource]] = {name: [] for name in target.all_pools}
     for name, pool in target.pools.items():
@@ -37,9 +43,10 @@ def azure_cluster(target: AzureTarget, settings: Settings) -> Cluster:
             pools[name].append(device_plugin(name, pool, pulumi.ResourceOptions(parent=aks, provider=aks.provider)))
 
     def place(model: Model) -> Placement:
-        pool, device = str(model.config.pool), _device(model)
+        pool, device = str(model.config.pool), model.device
         taints = list(pool_taints(target.all_pools[pool]))
-        return Placement(registry.images[device], pool_labels(pool), taints, pools[pool] + registry.needs[device])
+        needs = [*pools[pool], *registry.builds[device], pull]
+        return Placement(registry.images[device], pool_labels(pool), taints, needs)
 
     pulumi.export("resource_group", scope.group)
     pulumi.export("cluster", aks.name)
@@ -61,10 +68,6 @@ def azure_cluster(target: AzureTarget, settings: Settings) -> Cluster:
         kubeconfig=aks.kubeconfig,
         prometheus=monitoring.prometheus if monitoring else None,
     )
-
-
-def _device(model: Model) -> str:
-    return "gpu" if model.config.gpu else "cpu"
 
 
 def _load_balancer(model: Model, aks: Aks, location: str) -> LoadBalancer:

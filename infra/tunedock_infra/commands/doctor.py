@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tunedock.errors import UserError
 from tunedock_infra.azure.capacity import cores_by_quota
-from tunedock_infra.azure.config import AzureTarget
+from tunedock_infra.azure.config import AzureAccount, AzureTarget
 from tunedock_infra.azure.cost import describe_cost
+from tunedock_infra.azureml import capacity as endpoints
 from tunedock_infra.commands.stack import Stack, ask_tool, find_tool
 from tunedock_infra.settings import Settings
 
-_TOOLS = {"kubernetes": ["pulumi", "kubectl"], "azure": ["pulumi", "az", "kubectl", "kubelogin"]}
+_TOOLS = {
+    "kubernetes": ["pulumi", "kubectl"],
+    "azure": ["pulumi", "az", "kubectl", "kubelogin"],
+    "azureml": ["pulumi", "az"],
+}
 
 
 class Finding(NamedTuple):
@@ -29,8 +34,15 @@ def examine(stack_name: str) -> Iterator[Finding]:
     if tools["pulumi"].level == "ok":
         whoami = partial(ask_tool, "pulumi", "whoami", "--json")
         yield _attempt("Pulumi is signed in to a state backend.", whoami, " Run `pulumi login`.")
-    if settings.config.azure and tools["az"].level == "ok":
-        yield from _examine_azure(settings.config.azure, settings)
+    account = settings.config.azure or settings.config.azureml
+    if account and tools["az"].level == "ok":
+        # `az account show` would pass on a sign-in that has expired.
+        token = partial(_ask_az, account, "account", "get-access-token", "--query", "tenant")
+        yield (login := _attempt(f"az is signed in to {account.subscription}.", token, " Run `az login`."))
+        if login.level == "ok":
+            yield from (
+                _cluster_quota(account, settings) if isinstance(account, AzureTarget) else _endpoint_quota(settings)
+            )
 
 
 def _attempt(success: str, check: Callable[[], object], remedy: str = "") -> Finding:
@@ -41,18 +53,26 @@ def _attempt(success: str, check: Callable[[], object], remedy: str = "") -> Fin
     return Finding("ok", success)
 
 
-def _examine_azure(azure: AzureTarget, settings: Settings) -> Iterator[Finding]:
-    options = ["--subscription", azure.subscription, "--output", "json"]
-    # `az account show` would pass on a sign-in that has expired.
-    token = partial(ask_tool, "az", "account", "get-access-token", "--query", "tenant", *options)
-    yield (login := _attempt(f"az is signed in to the subscription {azure.subscription}.", token, " Run `az login`."))
-    if login.level == "ok":
-        usage = ask_tool("az", "vm", "list-usage", "--location", azure.location, *options)
-        # Azure spells its families with no rule for capitals or spaces.
-        quotas = {_plain(each["name"]["value"]): (int(each["currentValue"]), int(each["limit"])) for each in usage}
-        for quota, cores in cores_by_quota(azure).items():
-            yield _judge_quota(f"{quota} in {azure.location}", cores, *quotas.get(_plain(quota), (0, 0)))
-        yield Finding("ok", describe_cost(azure, settings.workloads))
+def _ask_az(account: AzureAccount, *arguments: str) -> Any:
+    return ask_tool("az", *arguments, "--subscription", account.subscription, "--output", "json")
+
+
+def _cluster_quota(azure: AzureTarget, settings: Settings) -> Iterator[Finding]:
+    usage = _ask_az(azure, "vm", "list-usage", "--location", azure.location)
+    # Azure spells its families with no rule for capitals or spaces.
+    quotas = {_plain(each["name"]["value"]): (int(each["currentValue"]), int(each["limit"])) for each in usage}
+    for quota, cores in cores_by_quota(azure).items():
+        yield _judge_quota(f"{quota} in {azure.location}", cores, *quotas.get(_plain(quota), (0, 0)))
+    yield Finding("ok", describe_cost(azure, settings.workloads))
+
+
+def _endpoint_quota(settings: Settings) -> Iterator[Finding]:
+    for quota, cores in endpoints.cores_by_quota(settings.workloads).items():
+        yield Finding(
+            "warning",
+            f"A rollout needs {cores} cores of {quota}. Check Azure ML's own quota, under Quota in its studio.",
+        )
+    yield Finding("ok", endpoints.describe_cost(settings.workloads))
 
 
 def _plain(name: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tunedock.errors import UserError
 from tunedock_infra.commands.stack import Stack, read_stack_file
-from tunedock_infra.stores.base import Entry
+from tunedock_infra.stores.base import Entry, PrunableStore
 
 _DIGEST = "[0-9a-f]{64}"
 # No upload takes this long.
@@ -23,6 +23,8 @@ def prune_store(stack_name: str, days: int, remove: bool) -> list[Entry]:
         raise UserError(f"--older-than takes a number of days from 0 to 10000; got {days}.")
     stack = Stack(stack_name)
     store = stack.store()
+    if not isinstance(store, PrunableStore):
+        raise UserError(f"Registered model versions point at every archive of {stack_name}, so none is pruned.")
     _require_settled(stack)
     entries, now = store.entries(), datetime.now(UTC)
     # Any digest that is mentioned counts, so a file that this version cannot parse still protects its archive.

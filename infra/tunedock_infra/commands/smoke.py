@@ -5,13 +5,15 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import requests
+from azure.core.exceptions import AzureError
 
 from tunedock.errors import UserError
+from tunedock_infra.azure.credentials import credential, explain
 from tunedock_infra.commands.stack import Stack, find_tool
 from tunedock_infra.outputs import sample_body
 
@@ -27,12 +29,15 @@ def smoke_test(stack_name: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="tunedock-") as scratch:
         for name, url in outputs["urls"].items():
             try:
+                if "endpoint_auth" in outputs:
+                    yield _check(name, url, True, outputs)
+                    continue
                 with _connect(name, outputs, Path(scratch)) as (origin, verify):
-                    yield _check(name, origin, verify, outputs)
+                    yield _check(name, f"{origin}/predictions/{name}", verify, outputs)
             except requests.RequestException as error:
                 raise UserError(
-                    f"{name} does not answer at {url} ({type(error).__name__}). Check that this machine's address is "
-                    "among its source_ranges, and that its host name and certificate are right."
+                    f"{name} does not answer at {url} ({type(error).__name__}). Check that this machine may "
+                    "reach it (source_ranges), and that its host name and certificate are right."
                 ) from None
 
 
@@ -63,30 +68,43 @@ def _connect(name: str, outputs: dict[str, Any], scratch: Path) -> Iterator[tupl
             forward.terminate()
 
 
-def _check(name: str, origin: str, verify: str | bool, outputs: dict[str, Any]) -> str:
+def _check(name: str, url: str, verify: str | bool, outputs: dict[str, Any]) -> str:
     digest, body = outputs["digests"][name], sample_body(outputs["models"][name]["task"])
     with requests.Session() as session:
         # A proxy from the environment must not see the key on its way to a forwarded port.
-        session.trust_env = origin.startswith("https://")
+        session.trust_env = url.startswith("https://")
 
-        def send(method: str, path: str, status: int, what: str, **options: Any) -> requests.Response:
-            response = session.request(method, origin + path, verify=verify, timeout=_SECONDS, **options)
-            if response.status_code != status:
-                raise UserError(
-                    f"{name} answered {what} with {response.status_code}, not {status}: {response.text:.300}"
-                )
+        def send(method: str, url: str, statuses: Collection[int], what: str, **options: Any) -> requests.Response:
+            response = session.request(method, url, verify=verify, timeout=_SECONDS, **options)
+            if response.status_code not in statuses:
+                raise UserError(f"{name} answered {what} with {response.status_code}: {response.text:.300}")
             return response
 
-        served = send("GET", "/readyz", 200, "/readyz").json()["digest"]
-        if served != digest:
-            raise UserError(
-                f"{name} serves {served[:12]}, and the stack says {digest[:12]}. Run `pulumi up --refresh`."
-            )
-        path = f"/predictions/{name}"
-        send("POST", path, 401, "a request with no key", json=body)
+        # A managed endpoint promises only its scoring route.
+        if "endpoint_auth" not in outputs:
+            readiness = send("GET", url.removesuffix(f"/predictions/{name}") + "/readyz", [200], "/readyz")
+            _require_digest(name, readiness.json()["digest"], [digest])
+        send("POST", url, [401, 403], "a request with no key, which it has to refuse,", json=body)
+        headers = {"Authorization": f"Bearer {_key(name, outputs)}"}
         started = time.perf_counter()
-        answer = send(
-            "POST", path, 200, "a request", json=body, headers={"Authorization": f"Bearer {outputs['api_key']}"}
-        )
+        answer = send("POST", url, [200], "a request", json=body, headers=headers)
     milliseconds = (time.perf_counter() - started) * 1000
-    return f"{name}: serves {digest[:12]}, needs its key, and answered in {milliseconds:.0f} ms: {answer.text:.100}"
+    served = answer.headers.get("Tunedock-Digest", "no digest")
+    _require_digest(name, served, [digest, outputs["digests"].get(f"{name}--canary")])
+    return f"{name}: serves {served[:12]}, needs its key, and answered in {milliseconds:.0f} ms: {answer.text:.100}"
+
+
+def _require_digest(name: str, served: str, expected: list[str]) -> None:
+    if served not in expected:
+        raise UserError(
+            f"{name} serves {served[:12]}, and the stack says {expected[0][:12]}. Run `pulumi up --refresh`."
+        )
+
+
+def _key(name: str, outputs: dict[str, Any]) -> str:
+    if outputs.get("endpoint_auth") != "entra":
+        return str(outputs["api_keys"][name] if "api_keys" in outputs else outputs["api_key"])
+    try:
+        return credential().get_token("https://ml.azure.com/.default").token
+    except AzureError as error:
+        raise UserError(explain(error)) from None

@@ -9,11 +9,10 @@ from tunedock_infra.kubernetes import sizing
 from tunedock_infra.kubernetes.cluster import GPU, Placement, labels, tolerations
 from tunedock_infra.kubernetes.namespace import KEYS_ENTRY
 from tunedock_infra.models import Model
-from tunedock_infra.stores.base import stored_name
+from tunedock_infra.serve_command import PORT, serve_arguments
 
 USER = 10001
-_PORTS = {"http": 8080, "https": 8443, "metrics": 9090}
-_DRAIN_SECONDS = 5
+_PORTS = {"http": PORT, "https": 8443, "metrics": 9090}
 
 
 class Wiring(NamedTuple):
@@ -64,29 +63,14 @@ def pod_template(model: Model, placement: Placement, wiring: Wiring) -> v1.PodTe
 
 
 def _arguments(model: Model, wiring: Wiring) -> list[pulumi.Input[str]]:
-    options: dict[str, object] = {
-        "digest": model.release.digest,
-        "name": model.name,
-        "host": "0.0.0.0",
-        "port": _PORTS["http"],
-        "metrics-port": _PORTS["metrics"],
-        "keys-file": f"/keys/{KEYS_ENTRY}",
-        # Left to itself, `serve` would count the node's cores, because the pod has no CPU limit.
-        "workers": sizing.workers(model),
-        "threads": sizing.threads_per_worker(model),
-        "batch-size": model.config.batch_size,
-        "batch-delay-ms": model.config.batch_delay_ms,
-        "drain-seconds": _DRAIN_SECONDS,
-    }
-    if model.release.base:
-        options["base"] = f"/store/{stored_name(model.release.base.digest)}"
+    options: dict[str, object] = {"metrics-port": _PORTS["metrics"], "keys-file": f"/keys/{KEYS_ENTRY}"}
     if wiring.tls_secret is not None:
         options |= {"tls-port": _PORTS["https"], "tls-certificate": "/tls/tls.crt", "tls-key": "/tls/tls.key"}
     if model.config.canary and wiring.canary_address is not None:
         url = pulumi.Output.concat("http://", wiring.canary_address)
         options |= {"canary-url": url, "canary-percent": model.config.canary.percent}
-    archive = f"/store/{stored_name(model.release.digest)}"
-    return ["serve", archive, *(pulumi.Output.format("--{}={}", name, value) for name, value in options.items())]
+    flags = [pulumi.Output.format("--{}={}", name, value) for name, value in options.items()]
+    return [*serve_arguments(model, "/store/"), *flags]
 
 
 def _container(model: Model, image: pulumi.Input[str], wiring: Wiring, volumes: list[str]) -> v1.ContainerArgsDict:

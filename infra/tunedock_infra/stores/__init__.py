@@ -10,7 +10,12 @@ __all__ = ["Store", "open_store"]
 
 
 def open_store(address: str, project: Path = Path()) -> Store:
-    """`address` is a file share's URL, or a folder, which may be relative to the project's."""
-    if address.startswith("https://"):
+    """`address` is the URL of a file share or of a folder in a blob container, or a folder relative to the project."""
+    if not address.startswith("https://"):
+        return FolderStore(project / Path(address).expanduser())
+    if address.count("/") == 3:
         return AzureFilesStore(address)
-    return FolderStore(project / Path(address).expanduser())
+    # Only stacks with a registry pay for this SDK's import.
+    from tunedock_infra.stores.azure_blobs import AzureBlobStore
+
+    return AzureBlobStore(address)

@@ -12,10 +12,10 @@ from tunedock.errors import UserError
 from tunedock.files import file_digest, partial_name
 from tunedock_infra.azure.credentials import credential
 from tunedock_infra.stores.azure_storage import AzureStore, retry_policy
-from tunedock_infra.stores.base import Entry, check_digest, digest_of, stored_name
+from tunedock_infra.stores.base import Entry, PrunableStore, check_digest, digest_of, stored_name
 
 
-class AzureFilesStore(AzureStore):
+class AzureFilesStore(AzureStore, PrunableStore):
     REMEDIES: ClassVar = {
         "AuthorizationPermissionMismatch": "you have no role on it. Add your object id to its stack's azure.admins.",
         "AuthorizationFailure": "its firewall keeps this machine out. Add the address to azure.allowed_from.",

@@ -32,17 +32,21 @@ class Store(ABC):
 
     @abstractmethod
     def put(self, source: Path, digest: str) -> None:
-        """Copies under a temporary name, verifies, and only then renames."""
+        """The file gets its name only once it is whole and verified."""
+
+    def is_intact(self, digest: str) -> bool:
+        """Whether there is a file of that name with the right content."""
+        return self.has(digest) and digest_of(self.read(stored_name(digest))) == digest
+
+
+class PrunableStore(Store):
+    """One that only its stack's pods refer to."""
 
     @abstractmethod
     def entries(self) -> list[Entry]: ...
 
     @abstractmethod
     def remove(self, name: str) -> None: ...
-
-    def is_intact(self, digest: str) -> bool:
-        """Whether there is a file of that name with the right content."""
-        return self.has(digest) and digest_of(self.read(stored_name(digest))) == digest
 
 
 def digest_of(pieces: Iterable[bytes]) -> str:

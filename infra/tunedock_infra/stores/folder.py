@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tunedock.files import file_digest, replacing
-from tunedock_infra.stores.base import Entry, Store, check_digest, stored_name
+from tunedock_infra.stores.base import Entry, PrunableStore, check_digest, stored_name
 
 
 @dataclass(frozen=True)
-class FolderStore(Store):
+class FolderStore(PrunableStore):
     folder: Path
 
     def __str__(self) -> str:

@@ -1,0 +1,1 @@
+"""Azure Machine Learning: the model registry, and the target that needs no cluster."""

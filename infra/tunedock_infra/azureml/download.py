@@ -1,0 +1,73 @@
+"""Bringing a registered model or data asset to this machine, for commands that need a local path."""
+
+import hashlib
+import os
+import re
+import tempfile
+from pathlib import Path, PurePosixPath
+from typing import Literal
+from urllib.parse import unquote
+
+from tunedock.errors import UserError
+from tunedock.files import file_digest
+from tunedock_infra.azureml.api import Api, Json, container_url
+from tunedock_infra.azureml.config import WORKSPACE_ID
+from tunedock_infra.stores.azure_blobs import AzureBlobStore
+
+WORKSPACE_VARIABLE = "TUNEDOCK_WORKSPACE"
+
+
+def download_asset(reference: str, kind: Literal["data", "models"]) -> Path:
+    """`reference` is `azureml:NAME:VERSION`. Returns the file or folder, in a cache."""
+    named = re.fullmatch(r"(?a)azureml:(\w[\w.-]*):(\w[\w.-]*)", reference)
+    if not named:
+        raise UserError(f"{reference} is not an Azure ML asset. Name one with its version, such as azureml:reviews:3.")
+    workspace = os.environ.get(WORKSPACE_VARIABLE, "")
+    if not WORKSPACE_ID.fullmatch(workspace):
+        raise UserError(
+            f"{reference} needs a workspace's id. Run: export {WORKSPACE_VARIABLE}=$(pulumi stack output workspace)"
+        )
+    api = Api()
+    found = api.get(f"{workspace}/{kind}/{named[1]}/versions/{named[2]}")
+    if found is None:
+        raise UserError(f"There is no {reference} among the {kind} of {workspace}. Check its name and version.")
+    properties = found["properties"]
+    container, path = _locate(api, workspace, reference, properties.get("modelUri") or properties["dataUri"])
+
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tunedock", "azureml")
+    folder = cache / hashlib.sha256(repr([found["id"], container, path]).encode()).hexdigest()[:16]
+    if not folder.exists():
+        cache.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            _download(reference, container, path, Path(scratch, "whole"), properties)
+            Path(scratch, "whole").rename(folder)
+    return folder / path.name
+
+
+def _locate(api: Api, workspace: str, reference: str, uri: str) -> tuple[str, PurePosixPath]:
+    """Returns the container's URL, and the path in it."""
+    # The caller's token goes to this address, so it has to be Azure Storage's.
+    if direct := re.fullmatch(r"(https://[a-z0-9]+\.blob\.core\.windows\.net/[a-z0-9-]+)/([^?]+)", uri):
+        return direct[1], PurePosixPath(unquote(direct[2]))
+    if stored := re.fullmatch(r"azureml://(?:.*?/)?datastores/([\w-]+)/paths/(.+)", uri):
+        datastore = api.get(f"{workspace}/datastores/{stored[1]}")
+        if datastore and datastore["properties"]["datastoreType"] == "AzureBlob":
+            return container_url(datastore["properties"]), PurePosixPath(stored[2])
+    raise UserError(f"{reference} is not in blob storage, which is all that tunedock reads. Download it yourself.")
+
+
+def _download(reference: str, container: str, path: PurePosixPath, target: Path, properties: Json) -> None:
+    store = AzureBlobStore(container)
+    names = store.names_under(str(path))
+    if not names:
+        raise UserError(f"{reference} is registered, but there is nothing at {container}/{path}. Register it again.")
+    for name in names:
+        local = target / PurePosixPath(name).relative_to(path.parent)
+        if not local.resolve().is_relative_to(target.resolve()):
+            raise UserError(f"{reference} holds a file named {name!r}, which leads out of its folder. Rename it.")
+        local.parent.mkdir(parents=True, exist_ok=True)
+        with local.open("wb") as file:
+            file.writelines(store.read(name))
+    digest = (properties.get("tags") or {}).get("digest", "")
+    if names == [str(path)] and re.fullmatch("[0-9a-f]{64}", digest) and file_digest(target / path.name) != digest:
+        raise UserError(f"{container}/{path} has changed since it became {reference}. Upload the original again.")
