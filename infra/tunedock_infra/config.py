@@ -35,6 +35,8 @@ class Canary(Schema):
 class ModelConfig(Batching):
     release: Path
     """The release file, relative to `Pulumi.yaml`."""
+    workers: Annotated[int, Field(ge=1, le=64)] | None = None  # type: ignore[assignment, unused-ignore]
+    """Model processes in each replica. Unset, they follow from its cores."""
     replicas: Replicas = 1
     """The number of pods, or with `max_replicas` the fewest."""
     max_replicas: Replicas | None = None

@@ -23,6 +23,10 @@ from tunedock_infra.resources import Asset, Traffic
 pytestmark = pytest.mark.cluster
 
 
+class Deployment(dynamic.Resource):
+    pass
+
+
 class Stack(Project):
     def __init__(self, folder, blobs, workspace):
         self.blobs, self.workspace, self.release = blobs, workspace, folder / write_release(folder)
@@ -34,7 +38,7 @@ class Stack(Project):
         version, _ = ModelRegistry(self, [model], None).mountable(model)
         Asset("cpu", WORKSPACE, "environments", "cpu", {"route": {"port": 8080}}, {"digest": "image"}, None)
         name = self.deployment
-        deployment = dynamic.Resource(DeploymentProvider(), name, {"name": name, "model": version.version_id})
+        deployment = Deployment(DeploymentProvider(), name, {"name": name, "model": version.version_id})
         Traffic("sentiment", ENDPOINT, {name: 100}, "", pulumi.ResourceOptions(depends_on=[deployment]))
 
     def use(self, name):
@@ -86,7 +90,9 @@ def test_a_rollback_needs_no_archive_and_adds_no_version(stack):
     stack.use("blue")
     archive_of(stack.release).unlink()
     stack.up()
-    assert stack.served() == {"blue": (100, "1", "blue")} and stack.output("model_versions") == {"sentiment": "azureml:sentiment:1"}
+    assert stack.served() == {"blue": (100, "1", "blue")} and stack.output("model_versions") == {
+        "sentiment": "azureml:sentiment:1"
+    }
 
 
 def test_refresh_notices_traffic_that_was_moved_by_hand(stack):

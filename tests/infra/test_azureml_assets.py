@@ -12,6 +12,7 @@ from tests.support.fake_storage import FakeContainer
 from tests.support.fake_workspace import ENDPOINT, FakeWorkspace
 from tests.support.loopback import TOKEN, Reply, Service, serving, storage_error, write_program
 from tunedock.errors import UserError
+from tunedock.release import base_path
 from tunedock_infra.azureml import download
 from tunedock_infra.azureml.assets import asset_uri, register
 from tunedock_infra.azureml.download import download_asset
@@ -83,13 +84,30 @@ def test_data_that_changed_behind_its_version_is_refused_and_not_cached(azure):
     assert azure.register(b"first") == reference and download_asset(reference, "data").read_bytes() == b"first"
 
 
+def test_an_adapter_comes_with_its_base_beside_it(azure, tmp_path):
+    digests = {}
+    for tag, content in (("digest", b"adapter"), ("base_digest", b"base")):
+        (tmp_path / "file").write_bytes(content)
+        digests[tag] = hashlib.sha256(content).hexdigest()
+        open_store(f"{azure.blobs.url}/tunedock").put(tmp_path / "file", digests[tag])
+    register(WORKSPACE, "models", "quotes", {"modelUri": asset_uri(WORKSPACE, f"{digests['digest']}.mar")}, digests)
+    archive = download_asset("azureml:quotes:1", "models")
+    assert (archive.read_bytes(), base_path(archive.parent, digests["base_digest"]).read_bytes()) == (
+        b"adapter",
+        b"base",
+    )
+
+
 def test_a_model_that_was_registered_as_a_folder_comes_whole(azure):
     for name in ("bert/config.json", "bert/pooling/config.json", "bert-large/config.json"):
         (azure.blobs.folder / "tunedock" / name).parent.mkdir(parents=True, exist_ok=True)
         (azure.blobs.folder / "tunedock" / name).write_text(name)
     register(WORKSPACE, "models", "bert", {"modelUri": asset_uri(WORKSPACE, "bert/")}, {"digest": "none"})
     folder = download_asset("azureml:bert:1", "models")
-    assert sorted(path.read_text() for path in folder.parent.rglob("*.json")) == ["bert/config.json", "bert/pooling/config.json"]
+    assert sorted(path.read_text() for path in folder.parent.rglob("*.json")) == [
+        "bert/config.json",
+        "bert/pooling/config.json",
+    ]
     assert (folder / "config.json").is_file()
 
 

@@ -15,7 +15,8 @@ CLUSTER_TOKEN, ENDPOINT_KEY = "a-cluster-token", "the-endpoint-key"
 _PAIR = certificates.new_authority()
 SECRETS = (ACCOUNT_KEY, API_KEY, CLUSTER_TOKEN, ENDPOINT_KEY, _PAIR.key.splitlines()[2])
 WORKSPACE = (
-    f"/subscriptions/{SUBSCRIPTION}/resourceGroups/group/providers/Microsoft.MachineLearningServices/workspaces/tunedock"
+    f"/subscriptions/{SUBSCRIPTION}/resourceGroups/group"
+    "/providers/Microsoft.MachineLearningServices/workspaces/tunedock"
 )
 DATASTORE = {
     "datastoreType": "AzureBlob",

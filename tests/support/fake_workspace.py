@@ -3,8 +3,8 @@
 import json
 import re
 
-from pulumi import dynamic
 from azure.core.rest import HttpRequest
+from pulumi import dynamic
 
 from tests.support.azure_mocks import DATASTORE, WORKSPACE
 from tests.support.loopback import Reply, Service

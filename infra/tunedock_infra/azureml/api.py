@@ -30,7 +30,7 @@ class Api:
 
     def __init__(self) -> None:
         signing = policies.BearerTokenCredentialPolicy(credential(), "https://management.azure.com/.default")
-        steps = [policies.RetryPolicy(retry_total=5), signing]
+        steps = [policies.RequestIdPolicy(), policies.RetryPolicy(retry_total=5), signing]
         self._client: Any = ARMPipelineClient(management_url(), policies=steps)
 
     def get(self, path: str) -> Json | None:

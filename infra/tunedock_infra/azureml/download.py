@@ -10,11 +10,14 @@ from urllib.parse import unquote
 
 from tunedock.errors import UserError
 from tunedock.files import file_digest
+from tunedock.release import base_path
 from tunedock_infra.azureml.api import Api, Json, container_url
 from tunedock_infra.azureml.config import WORKSPACE_ID
 from tunedock_infra.stores.azure_blobs import AzureBlobStore
+from tunedock_infra.stores.base import stored_name
 
 WORKSPACE_VARIABLE = "TUNEDOCK_WORKSPACE"
+_DIGEST = "[0-9a-f]{64}"
 
 
 def download_asset(reference: str, kind: Literal["data", "models"]) -> Path:
@@ -65,9 +68,20 @@ def _download(reference: str, container: str, path: PurePosixPath, target: Path,
         local = target / PurePosixPath(name).relative_to(path.parent)
         if not local.resolve().is_relative_to(target.resolve()):
             raise UserError(f"{reference} holds a file named {name!r}, which leads out of its folder. Rename it.")
-        local.parent.mkdir(parents=True, exist_ok=True)
-        with local.open("wb") as file:
-            file.writelines(store.read(name))
-    digest = (properties.get("tags") or {}).get("digest", "")
-    if names == [str(path)] and re.fullmatch("[0-9a-f]{64}", digest) and file_digest(target / path.name) != digest:
+        _copy(store, name, local)
+    if names != [str(path)]:
+        return
+    tags = {key: value for key, value in (properties.get("tags") or {}).items() if re.fullmatch(_DIGEST, str(value))}
+    expected = {target / path.name: tags.get("digest")}
+    if base := tags.get("base_digest"):
+        # An adapter's base goes where every command looks for it.
+        _copy(store, str(path.with_name(stored_name(base))), base_path(target, base))
+        expected[base_path(target, base)] = base
+    if any(digest and file_digest(file) != digest for file, digest in expected.items()):
         raise UserError(f"{container}/{path} has changed since it became {reference}. Upload the original again.")
+
+
+def _copy(store: AzureBlobStore, name: str, local: Path) -> None:
+    local.parent.mkdir(parents=True, exist_ok=True)
+    with local.open("wb") as file:
+        file.writelines(store.read(name))
