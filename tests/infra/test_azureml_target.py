@@ -76,8 +76,9 @@ def test_unset_workers_fill_the_cores_as_far_as_memory_allows(stack, plain):
 
 
 def test_a_version_is_tagged_with_what_it_is(stack):
-    tags = stack(release={"base_revision": "abc123"}).one("Asset", "sentiment").inputs["tags"]
-    assert {"a" * 64, "abc123", "0.9000"} <= set(tags.values())
+    deployed = stack(release={"base_revision": "abc123", "data_digests": {"train": "d" * 64}})
+    tags = deployed.one("Asset", "sentiment").inputs["tags"]
+    assert {"a" * 64, "abc123", "0.9000", "d" * 64} <= set(tags.values())
 
 
 def test_a_canary_gets_its_share_and_is_promoted_without_a_restart(stack):

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from tests.support.azure_mocks import filled_in
+from tests.support.azure_mocks import filled_in, on_endpoints
 from tests.support.commands import refusal
 from tests.support.loopback import write_program
 from tests.support.mocks import write_release
@@ -67,6 +67,14 @@ def test_every_problem_is_reported_in_one_run(doctor, project):
     (project / "kubelogin").unlink()
     status, said = doctor("prod", az="echo 'The token has expired.' >&2; exit 1")
     assert status == 1 and "kubelogin is not on PATH. Install it" in said and "expired. Run `az login`" in said
+
+
+def test_endpoints_need_no_cluster_tools_and_quota_for_two_deployments(doctor, project):
+    config = on_endpoints({"release": "releases/sentiment.json", "replicas": 3})
+    (project / "Pulumi.ml.yaml").write_text(yaml.safe_dump({"config": config}))
+    (project / "kubectl").unlink()
+    status, said = doctor("ml")
+    assert status == 0 and "needs 32 cores of standardDASv4Family" in said
 
 
 def test_an_unknown_stack_lists_the_known(project):

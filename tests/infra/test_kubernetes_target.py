@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.mocks import deploy, shipped, write_release
 from tunedock.cli import build_parser
+from tunedock_infra import certificates
 
 TARGET = {"target": "kubernetes", "kubernetes": {"context": "kind", "image": "serving:1", "store": "store"}}
 KEY = "a-key-of-ample-length"
@@ -61,6 +62,28 @@ def test_adapters_share_one_upload_of_their_base_and_their_pods_wait_for_it(tmp_
 
 def test_the_metrics_port_is_behind_no_service(stack):
     assert [port["targetPort"] for port in stack().one("Service").inputs["spec"]["ports"]] == ["http"]
+
+
+def test_a_given_certificate_is_used_and_has_to_match_its_key(stack):
+    authority = certificates.new_authority()
+    pair = certificates.new_server_certificate(authority, ["models.example.org"])
+    model = {"exposure": "public", "hostname": "models.example.org"}
+    deployed = stack(model, {"tls_key": pair.key}, tls_certificate=pair.certificate)
+    assert deployed.one("Secret", "sentiment--public").inputs["stringData"]["tls.crt"] == pair.certificate
+    assert deployed.outputs["urls"] == {"sentiment": "https://models.example.org/predictions/sentiment"}
+    assert not deployed.all("Authority") and "PRIVATE KEY" not in deployed.in_clear()
+    with pytest.raises(pulumi.RunError, match="tls_key is not the key of tls_certificate"):
+        stack(model, {"tls_key": authority.key}, tls_certificate=pair.certificate)
+
+
+def test_a_certificate_is_renewed_in_its_last_year(monkeypatch):
+    def is_due():
+        pair = certificates.new_server_certificate(certificates.new_authority(), ["203.0.113.9"])
+        return certificates.needs_renewal(pair.certificate)
+
+    assert not is_due()
+    monkeypatch.setattr(certificates, "_SERVER_DAYS", 300)
+    assert is_due()
 
 
 def test_given_keys_stay_secret(stack):

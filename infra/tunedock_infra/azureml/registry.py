@@ -75,6 +75,7 @@ def _tags(release: Release) -> dict[str, str]:
         "base_model": release.base_model,
         "base_revision": release.base_revision,
         "base_digest": release.base and release.base.digest,
+        **{f"data.{name}": digest for name, digest in release.data_digests.items()},
         **{f"score.{name}": f"{score:.4f}" for name, score in release.scores.items()},
     }
     return {key: str(value) for key, value in tags.items() if value}
