@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from tests.support.commands import package, predictions, tunedock, write_recipe
 from tests.support.models import REVIEWS, save_tiny_model
+from tests.support.other_tasks import save_tiny_embedder, save_tiny_generator
 
 os.environ["PULUMI_SKIP_UPDATE_CHECK"] = "true"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -34,6 +35,18 @@ def run(tmp_path_factory, base_model):
 @pytest.fixture(scope="session")
 def release(run):
     return package(run, run.parent / "releases")
+
+
+@pytest.fixture(scope="session")
+def embedder_release(tmp_path_factory):
+    folder = save_tiny_embedder(tmp_path_factory.mktemp("embedder") / "vectors", prompts={"query": "Would not "})
+    return package(folder, folder.parent / "releases")
+
+
+@pytest.fixture(scope="session")
+def generator_release(tmp_path_factory):
+    folder = save_tiny_generator(tmp_path_factory.mktemp("generator") / "writer")
+    return package(folder, folder.parent / "releases")
 
 
 @pytest.fixture(scope="session")

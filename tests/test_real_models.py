@@ -10,6 +10,7 @@ from tests.support.commands import package, predictions, tunedock, write_recipe
 from tests.support.models import REVIEWS, ROOT
 from tests.support.servers import started
 from tunedock_training.base_model import fetch_base_model
+from tunedock_training.models import open_model
 
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
@@ -35,3 +36,10 @@ def test_a_published_decoder_trains_and_packages(tmp_path):
     tunedock("train", write_recipe(tmp_path, "distilbert/distilgpt2", steps=3), "--out", tmp_path / "run")
     release = json.loads(package(tmp_path / "run", tmp_path / "releases").read_text())
     assert release["gate"]["label_agreement"] == 1 and len(release["base_revision"]) == 40
+
+
+def test_a_published_embedder_gives_its_known_numbers(tmp_path):
+    with open_model(str(package("sentence-transformers/all-MiniLM-L12-v2", tmp_path))) as embedder:
+        (result,) = embedder.predict(["Hello world"])
+    assert len(result["embedding"]) == 384
+    assert result["embedding"][:3] == pytest.approx([-0.07597, -0.00526, 0.01146], abs=1e-5)

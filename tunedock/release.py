@@ -13,8 +13,9 @@ class GateResult(Schema):
     """How closely the archive followed the trained model."""
 
     rows: int
-    label_agreement: float
+    label_agreement: float | None
     largest_probability_gap: float
+    """For an embedder, the distance between vectors over their length; for a generator, in log-probability."""
 
 
 class Variant(Schema):

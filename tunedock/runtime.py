@@ -9,6 +9,8 @@ from tunedock.errors import UserError
 from tunedock.schema import Schema
 
 KEYS_VARIABLE = "TUNEDOCK_API_KEYS"
+# TorchServe keeps the cause of a failed start to itself, so the worker writes it to the file that this names.
+FAILURE_FILE_VARIABLE = "TUNEDOCK_FAILURE_FILE"
 
 
 class Batching(Schema):

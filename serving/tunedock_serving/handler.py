@@ -3,12 +3,13 @@
 from typing import Any
 
 from tunedock_serving import worker
-from tunedock_serving.protocol import Query, RequestError, encode, parse_body, parse_value
+from tunedock_serving.protocol import Options, Query, RequestError, encode, parse_body, parse_value
 
 
 class Handler(worker.Worker):
     def handle(self, requests: list[dict[str, Any]], context: Any) -> list[bytes]:
         queries: dict[int, Query] = {}
+        items: list[tuple[str, Options]] = []
         replies: dict[int, bytes] = {}
 
         def refuse(index: int, error: RequestError) -> None:
@@ -18,10 +19,13 @@ class Handler(worker.Worker):
         for index, request in enumerate(requests):
             context.set_response_content_type(index, "application/json")
             try:
-                queries[index] = _parse(request)
+                query = _parse(request)
+                options = query.options(self.predictor.manifest)
+                queries[index] = query
+                items += [(text, options) for text in query.texts]
             except RequestError as error:
                 refuse(index, error)
-        results = iter(self.predict([text for query in queries.values() for text in query.texts]))
+        results = iter(self.predict(items))
         for index, query in queries.items():
             try:
                 replies[index] = encode(query.answer([next(results) for _ in query.texts], self.predictor.manifest))

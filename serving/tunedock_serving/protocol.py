@@ -13,10 +13,14 @@ MAX_TEXTS = 1000
 # No model here reads this far, and tokenizing the rest would only hold up other requests.
 MAX_TEXT_CHARACTERS = 100_000
 
+DEFAULT_NEW_TOKENS = 512
+
 BUSY = "Too many requests are waiting. Send this one again shortly, or add replicas."
 _SHAPES = 'Send {"text": "..."}, a list of texts, or {"instances": [...]}.'
 
 Result = dict[str, Any]
+Options = dict[str, Any]
+"""The keyword arguments of a predictor's `predict`."""
 
 
 class RequestError(Exception):
@@ -27,7 +31,10 @@ class RequestError(Exception):
         self.status = status
 
     def body(self) -> bytes:
-        return encode({"error": {"code": self.status, "message": str(self)}})
+        return encode(self.as_result())
+
+    def as_result(self) -> Result:
+        return {"error": {"code": self.status, "message": str(self)}}
 
 
 @dataclass(frozen=True)
@@ -35,20 +42,33 @@ class Query:
     texts: list[str]
     shape: Literal["text", "list", "instances"]
     full: bool = False
+    max_tokens: int | None = None
+    prompt_name: str | None = None
+
+    def options(self, manifest: Manifest) -> Options:
+        if self.prompt_name is not None:
+            prompts = manifest.embedding.prompts if manifest.embedding else {}
+            if self.prompt_name not in prompts:
+                raise RequestError(400, f"The model has no such prompt_name. It has: {', '.join(prompts) or 'none'}.")
+            return {"prompt_name": self.prompt_name}
+        return {"max_tokens": self.max_tokens} if manifest.generation else {}
 
     def answer(self, results: list[Result], manifest: Manifest) -> object:
         raise_failure(results)
-        if self.shape == "text":
-            return {"result": results[0]}
-        positive = None if self.full else manifest.positive_label
-        items = results if positive is None else [result["scores"][positive] for result in results]
-        return items if self.shape == "list" else {"predictions": items}
+        items: list[Any] = results
+        if not self.full and manifest.task != "classification":
+            items = [result["embedding" if manifest.embedding else "text"] for result in results]
+        elif not self.full and self.shape != "text" and manifest.positive_label is not None:
+            items = [result["scores"][manifest.positive_label] for result in results]
+        return (
+            {"result": items[0]} if self.shape == "text" else items if self.shape == "list" else {"predictions": items}
+        )
 
 
 def raise_failure(results: list[Result]) -> None:
     for result in results:
         if "error" in result:
-            raise RequestError(500, result["error"])
+            raise RequestError(result["error"]["code"], result["error"]["message"])
 
 
 def encode(value: object) -> bytes:
@@ -62,8 +82,12 @@ def clean_text(text: str) -> str:
 
 
 def parse_body(body: bytes | bytearray | str) -> Query:
+    return parse_value(load_json(body))
+
+
+def load_json(body: bytes | bytearray | str) -> object:
     try:
-        return parse_value(json.loads(body))
+        return json.loads(body)
     except json.JSONDecodeError as error:
         raise RequestError(400, f"The body is not JSON ({error}). {_SHAPES}") from None
     except UnicodeDecodeError:
@@ -75,19 +99,29 @@ def parse_body(body: bytes | bytearray | str) -> Query:
 def parse_value(value: object) -> Query:
     match value:
         case list():
-            return Query(_texts(value), "list")
+            return Query(parse_texts(value), "list")
         case {"instances": list() as instances, **rest}:
-            return Query(_texts(instances), "instances", full=rest.get("full") is True)
-        case {"text": text}:
-            return Query([_text(text, '"text"')], "text")
+            return Query(parse_texts(instances), "instances", **_settings(rest))
+        case {"text": text, **rest} | {"input": text, **rest}:
+            return Query([_text(text, "The text")], "text", **_settings(rest))
     raise RequestError(400, f"The body has no text to work on. {_SHAPES}")
 
 
-def _texts(items: list[object]) -> list[str]:
+def _settings(values: dict[Any, Any]) -> dict[str, Any]:
+    max_tokens, prompt_name = values.get("max_token_number"), values.get("prompt_name")
+    if max_tokens is not None and not (type(max_tokens) is int and 0 < max_tokens < 2**31):
+        raise RequestError(400, "max_token_number is not a whole number from 1 up. Correct it or leave it out.")
+    if not isinstance(prompt_name, str | None):
+        raise RequestError(400, "prompt_name is not a string. Correct it or leave it out.")
+    return {"full": values.get("full") is True, "max_tokens": max_tokens, "prompt_name": prompt_name}
+
+
+def parse_texts(items: list[object]) -> list[str]:
     if len(items) > MAX_TEXTS:
         raise RequestError(413, f"The list has {len(items)} texts, and the limit is {MAX_TEXTS}. Send it in parts.")
     return [
-        _text(item.get("text") if isinstance(item, dict) else item, f"Item {index}") for index, item in enumerate(items)
+        _text(item.get("text", item.get("input")) if isinstance(item, dict) else item, f"Item {index}")
+        for index, item in enumerate(items)
     ]
 
 

@@ -6,6 +6,7 @@ import logging
 import signal
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -21,15 +22,18 @@ from tunedock_serving.archive import unpack
 from tunedock_serving.gateway.backend import Backend
 from tunedock_serving.gateway.batcher import Batcher
 from tunedock_serving.gateway.canary import Canary
+from tunedock_serving.gateway.generating import GenerationRoutes
 from tunedock_serving.gateway.listeners import listen
 from tunedock_serving.gateway.metrics import Metrics
 from tunedock_serving.gateway.routes import Gateway, TaskRoutes
+from tunedock_serving.gateway.streams import Streams
 from tunedock_serving.gateway.texts import TextRoutes
 from tunedock_serving.machine import Crew, this_machine
-from tunedock_serving.protocol import Result
 
 
-def serve_archive(path: Path, options: ServerOptions, name: str | None = None, digest: str | None = None) -> None:
+def serve_archive(
+    path: Path, options: ServerOptions, name: str | None = None, digest: str | None = None, base: Path | None = None
+) -> None:
     """Serves until SIGTERM or SIGINT. Raises if the model cannot answer, so that whatever started it knows."""
     try:
         name = name and check_name(name)
@@ -37,7 +41,7 @@ def serve_archive(path: Path, options: ServerOptions, name: str | None = None, d
         raise UserError(f"--name: {error}") from None
     logging.getLogger("aiohttp.server").addFilter(_is_safe_to_log)
     with tempfile.TemporaryDirectory(prefix="tunedock-") as scratch:
-        uvloop.run(_serve(path, Path(scratch), options, name, digest))
+        uvloop.run(_serve(path, Path(scratch), options, name, digest, base))
 
 
 def _is_safe_to_log(record: logging.LogRecord) -> bool:
@@ -45,13 +49,19 @@ def _is_safe_to_log(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
-async def _serve(path: Path, scratch: Path, options: ServerOptions, name: str | None, digest: str | None) -> None:
+async def _serve(
+    path: Path, scratch: Path, options: ServerOptions, name: str | None, digest: str | None, base: Path | None
+) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Ignored under nohup.
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    archive = await asyncio.to_thread(unpack, path, torchserve.model_folder(scratch), digest)
+    archive = await asyncio.to_thread(unpack, path, torchserve.model_folder(scratch), digest, base)
     name = name or archive.manifest.name
+    if archive.manifest.generation:
+        if (options.workers or 1) > 1:
+            raise UserError("A generator has one worker, whose batch holds every answer. Add replicas, not workers.")
+        options = options.model_copy(update={"workers": 1})
     crew = this_machine().crew(options, archive.model_bytes)
 
     # These close in reverse: the listeners finish their requests while TorchServe is still there to answer them.
@@ -63,7 +73,7 @@ async def _serve(path: Path, scratch: Path, options: ServerOptions, name: str | 
         )
         backend, metrics = Backend(server, await stack.enter_async_context(session)), Metrics()
         canary = Canary(options.canary_url, options.canary_percent, session, metrics) if options.canary_url else None
-        routes = _task_routes(archive.manifest, backend, options, crew, metrics)
+        routes = _task_routes(name, archive.manifest, backend, options, crew, metrics)
         gateway = Gateway(name, archive, routes, options, metrics, canary)
         url = await listen(stack, gateway.application(), metrics, options)
         print(f"Loading {name} ({archive.digest[:12]}) for {url}", file=sys.stderr, flush=True)
@@ -91,9 +101,9 @@ async def _serve(path: Path, scratch: Path, options: ServerOptions, name: str | 
 
 
 def _task_routes(
-    manifest: Manifest, backend: Backend, options: ServerOptions, crew: Crew, metrics: Metrics
+    name: str, manifest: Manifest, backend: Backend, options: ServerOptions, crew: Crew, metrics: Metrics
 ) -> TaskRoutes:
-    async def predict(texts: list[str]) -> list[Result]:
-        return list(await backend.call("predict", texts=texts))
-
-    return TextRoutes(Batcher(predict, options, crew.workers, manifest.max_length, metrics), manifest)
+    if manifest.generation:
+        return GenerationRoutes(Streams(partial(backend.call, "step"), options, metrics), name, manifest)
+    batcher = Batcher(partial(backend.call, "predict"), options, crew.workers, manifest.max_length, metrics)
+    return TextRoutes(batcher, name, manifest)

@@ -15,9 +15,8 @@ from pathlib import Path
 import ts
 
 from tunedock.errors import UserError
-from tunedock.runtime import KEYS_VARIABLE
+from tunedock.runtime import FAILURE_FILE_VARIABLE, KEYS_VARIABLE
 from tunedock_serving.machine import Crew
-from tunedock_serving.worker import FAILURE_FILE_VARIABLE
 
 MODEL = "model"
 """The name that TorchServe knows the model by, and its folder in the store."""

@@ -3,22 +3,22 @@
 import logging
 import os
 import traceback
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic_core import from_json
 
 from tunedock.errors import UserError
 from tunedock.files import replacing
 from tunedock.manifest import Manifest
+from tunedock.runtime import FAILURE_FILE_VARIABLE
 from tunedock_serving.archive import MANIFEST_FILE, MODEL_FOLDER
-from tunedock_serving.protocol import Result, encode
+from tunedock_serving.protocol import Options, RequestError, Result, encode
 
 if TYPE_CHECKING:
-    from tunedock_serving.predictors.base import Predictor
-
-# TorchServe keeps the cause of a failed start to itself, so the worker writes it to the file that this names.
-FAILURE_FILE_VARIABLE = "TUNEDOCK_FAILURE_FILE"
+    from tunedock_serving.predictors import Generator, Predictor
 
 logger = logging.getLogger(__name__)
 
@@ -53,13 +53,46 @@ class Worker:
     def facts(self) -> dict[str, str]:
         return {"device": self.predictor.device.type, "precision": self.predictor.precision}
 
-    def predict(self, texts: list[str]) -> list[Result]:
+    def predict(self, items: Sequence[tuple[str, Options]]) -> list[Result]:
+        """A result for each text. Those with the same options run together."""
+        groups: dict[bytes, list[int]] = defaultdict(list)
+        for at, (_, options) in enumerate(items):
+            groups[encode(options)].append(at)
+        results: dict[int, Result] = {}
+        for group in groups.values():
+            results.update(zip(group, self._predict([items[at][0] for at in group], items[group[0]][1]), strict=True))
+        return [results[at] for at in range(len(items))]
+
+    def _predict(self, texts: list[str], options: Options) -> list[Result]:
         """Runs the texts together, and each alone if that fails, so that only the one at fault gets an error."""
         try:
-            return self.predictor.predict(texts)
+            return self.predictor.predict(texts, **options)
         except Exception as error:
             if len(texts) == 1:
-                # An exception's message may quote the text.
-                logger.error("%s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
-                return [{"error": f"The model failed with {type(error).__name__}."}]
-        return [result for text in texts for result in self.predict([text])]
+                return [_failure(error)]
+        return [result for text in texts for result in self._predict([text], options)]
+
+    def step(self, keep: list[str], new: dict[str, Options]) -> dict[str, Result]:
+        """A generator's next piece of each answer. Answers that are not in `keep` have lost their callers."""
+        generator = cast("Generator", self.predictor)
+        scheduler = generator.scheduler
+        scheduler.writings = {key: writing for key, writing in scheduler.writings.items() if key in keep}
+        lost = RequestError(503, "The model's worker was restarted. Send the request again.").as_result()
+        pieces = {key: lost for key in keep if key not in scheduler.writings and key not in new}
+        for key, request in new.items():
+            try:
+                scheduler.writings[key] = generator.begin(**request)
+            except Exception as error:
+                pieces[key] = _failure(error)
+        try:
+            return pieces | scheduler.step()
+        except Exception as error:
+            return dict.fromkeys(keep, _failure(error)) | pieces
+
+
+def _failure(error: Exception) -> Result:
+    if isinstance(error, RequestError):
+        return error.as_result()
+    # An exception's message may quote the text.
+    logger.error("%s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return RequestError(500, f"The model failed with {type(error).__name__}.").as_result()

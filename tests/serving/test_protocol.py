@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tunedock_serving.predictors.base import group_by_length
+from tunedock_serving.engine.grouping import group_by_length
 from tunedock_serving.protocol import RequestError, parse_body
 
 keys = st.sampled_from(["text", "instances", "full", "other"])

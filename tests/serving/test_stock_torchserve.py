@@ -78,7 +78,7 @@ def test_a_text_that_breaks_the_model_fails_alone_and_stays_out_of_the_log(caplo
         return [{"label": text} for text in texts]
 
     handler, context = Handler(), Mock()
-    handler.predictor = Mock(predict=predict)
+    handler.predictor = Mock(predict=predict, manifest=Mock(task="classification", generation=None))
     replies = handler.handle([{"body": {"text": text}} for text in ("first", "secret", "last")], context)
     assert [json.loads(reply).get("result") for reply in replies] == [{"label": "first"}, None, {"label": "last"}]
     context.set_response_status.assert_called_once_with(500, "", 1)

@@ -74,7 +74,7 @@ def test_every_new_weight_is_saved(folder):
 
 
 def test_the_adapter_changes_the_answers(folder):
-    with open_model(str(folder / "run")) as predictor:
+    with open_model(str(folder / "run"), reference=True) as predictor:
         adapted = predictor.run(TEXTS[:8]).values
         for name, weight in predictor.model.named_parameters():
             if "lora_B" in name:
@@ -93,7 +93,7 @@ def test_config_and_tokenizer_agree_on_padding(folder, archive):
 def test_the_archive_matches_the_eager_unmerged_model_at_any_shape(folder, packaged, size):
     short, middle = "good", " ".join(TEXTS[:3])
     batches = [[short] * size, [middle] * size, [LONGEST] * size, ([short, LONGEST, middle] * 3)[:size]]
-    with open_model(str(folder / "run")) as trained, torch.no_grad():
+    with open_model(str(folder / "run"), reference=True) as trained, torch.no_grad():
         for batch in batches:
             inputs = [
                 trained.tokenizer(text, truncation=True, max_length=WINDOW, return_tensors="pt") for text in batch

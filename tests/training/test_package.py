@@ -110,8 +110,8 @@ def test_models_that_would_answer_wrongly_or_run_code_are_refused(tmp_path, base
         return refusal("package", folder, "--out", tmp_path / "out")
 
     assert "no trained head" in message(base_model)
-    multi = save_tiny_model(tmp_path / "multi", labels=["a", "b"], problem_type="multi_label_classification")
-    assert "multi-label" in message(multi)
+    multi = save_tiny_model(tmp_path / "multi", labels=["a", "b"], problem_type="regression")
+    assert "regression" in message(multi)
 
     folder = save_tiny_model(tmp_path / "model", labels=["a", "b"])
     for path in folder.glob("tokenizer*"):

@@ -25,7 +25,7 @@ def fetch_base_model(source: str, revision: str | None = None) -> BaseModel:
     folder = Path(source)
     if folder.is_dir():
         return _from_folder(folder.resolve())
-    folder = _download(source, revision, _MODEL_FILES)
+    folder = _download(source, revision, [*_MODEL_FILES, "*.jinja", "[0-9]_*/model.safetensors"])
     if not _has_safetensors(folder):
         # Some long-standing hub models have only this form. torch reads it with a loader that builds only tensors.
         _download(source, folder.name, ["pytorch_model*.bin"])
@@ -49,7 +49,9 @@ def _has_safetensors(folder: Path) -> bool:
 
 def _download(model_id: str, revision: str | None, patterns: list[str]) -> Path:
     try:
-        return Path(snapshot_download(model_id, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
+        return Path(
+            snapshot_download(model_id, revision=revision, allow_patterns=patterns, ignore_patterns=["[!0-9]*/*"])
+        )
     except errors.HFValidationError:
         raise UserError(f"{model_id} is neither a folder nor a hub id such as FacebookAI/roberta-base.") from None
     except (errors.HfHubHTTPError, errors.EntryNotFoundError) as error:

@@ -1,77 +1,99 @@
 """Opening whatever a command is given as MODEL. Runs and archives are checked against their probes."""
 
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from peft import PeftModel
+
 from tunedock.errors import UserError
-from tunedock.manifest import Manifest
-from tunedock.recipe import Layout
+from tunedock.recipe import TaskName
 from tunedock_serving.archive import MODEL_FOLDER, unpack
-from tunedock_serving.predictors import PREDICTORS, load_predictor
-from tunedock_serving.predictors.base import Predictor
-from tunedock_serving.predictors.classification import Classifier
+from tunedock_serving.predictors import PREDICTORS, Classifier, Predictor, fastest, load_predictor
+from tunedock_serving.predictors.adapters import ADAPTER_FILES, apply_adapter
 from tunedock_serving.predictors.loading import load_config, load_tokenizer, load_weights
-from tunedock_training.base_model import fetch_base_model
-from tunedock_training.data.dataset import find_positive_label
-from tunedock_training.methods import ADAPTER_FILE, attach_adapter
+from tunedock_training.base_model import BaseModel, fetch_base_model
+from tunedock_training.methods import attach_adapter
+from tunedock_training.pretrained import open_base
 from tunedock_training.runs import Run
-from tunedock_training.tasks import classification
-from tunedock_training.tokenization import agree_on_padding, choose_max_length
+
+__all__ = ["base_of", "has_adapter", "is_archive", "merge", "open_base", "open_model"]
 
 
 @contextmanager
-def open_model(source: str) -> Iterator[Predictor]:
-    """`source` is a run, an archive or its release file, a model folder or a hub id."""
-    path = Path(source)
+def open_model(
+    source: str, *, task: TaskName | None = None, reference: bool = False, precision: str = "auto"
+) -> Iterator[Predictor]:
+    """`source` is a run, an archive or its release file, a model folder or a hub id.
+
+    An archive runs as it would be served, and the others in float32 on the fast path, or with `reference` as
+    transformers' own model with any adapter still separate.
+    """
+    path, run = Path(source), Run(Path(source))
     if is_archive(path):
         with tempfile.TemporaryDirectory(prefix="tunedock-") as scratch:
             archive = unpack(path, Path(scratch))
-            yield load_predictor(archive.folder / MODEL_FOLDER, archive.manifest)
-    elif Run(path).started():
-        yield _open_run(Run(path))
-    else:
-        yield _open_pretrained(source)
+            yield load_predictor(archive.folder / MODEL_FOLDER, archive.manifest, precision=precision)
+        return
+
+    def load() -> Predictor:
+        predictor = _open_run(run) if run.started() else _open_pretrained(source, task)
+        if task not in (None, predictor.manifest.task):
+            raise UserError(f"{source} was trained for {predictor.manifest.task}. Leave out --task.")
+        if not reference and not getattr(predictor.model, "is_loaded_in_4bit", False):
+            merge(predictor, run)
+        return predictor
+
+    yield load() if reference else fastest(load, path, asked=precision)
 
 
 def is_archive(path: Path) -> bool:
     return path.is_file() or path.suffix in (".mar", ".json")
 
 
-def _open_run(run: Run) -> Predictor:
+def has_adapter(run: Run) -> bool:
+    return run.started() and (run.model / ADAPTER_FILES[0]).exists()
+
+
+def base_of(run: Run) -> BaseModel:
     record = run.record()
-    manifest = record.manifest
-    if not (run.model / ADAPTER_FILE).exists():
-        return load_predictor(run.model, manifest)
-    base = fetch_base_model(record.base_source, manifest.base_revision)
-    if base.revision != manifest.base_revision:
+    base = fetch_base_model(record.base_source, record.manifest.base_revision)
+    if base.revision != record.manifest.base_revision:
         raise UserError(f"The base model in {base.folder} has changed since {run.folder} was trained. Restore it.")
+    return base
+
+
+def merge(predictor: Predictor, run: Run) -> None:
+    if not isinstance(predictor.model, PeftModel):
+        return
+    if getattr(predictor.model, "is_loaded_in_4bit", False):
+        # The adapter learnt to correct the rounded weights, so those are what it is added to, and in float.
+        predictor.model = predictor.model.unload()
+        predictor.model.dequantize()
+        apply_adapter(predictor.model.float(), run.model)
+    else:
+        predictor.model = predictor.model.merge_and_unload()
+
+
+def _open_run(run: Run) -> Predictor:
+    manifest = run.record().manifest
     kind = PREDICTORS[manifest.task]
-    model, _ = load_weights(kind.model_class, base.folder, config=load_config(run.model))
-    predictor = kind(attach_adapter(model, run.model), load_tokenizer(run.model), manifest)
+    if not has_adapter(run):
+        predictor = kind.load(run.model, manifest)
+    else:
+        base = base_of(run).folder
+        if kind is Classifier:
+            model, _ = load_weights(kind.model_class, base, config=load_config(run.model))
+            predictor = kind(model, load_tokenizer(run.model), manifest)
+        else:
+            predictor = kind.load(run.model, manifest, weights=base)
+        predictor.model = attach_adapter(predictor.model, run.model).to(predictor.device).eval()
     predictor.replay_probes()
     return predictor
 
 
-def _open_pretrained(source: str) -> Predictor:
-    base = fetch_base_model(source)
-    model, tokenizer = classification.pretrained_model(base), load_tokenizer(base.folder)
-    agree_on_padding(model, tokenizer)
-    labels = classification.model_labels(model.config)
-    words = re.sub(r"[^a-z0-9]+", "-", base.name.rpartition("/")[2].lower())
-    manifest = Manifest(
-        name=words.lstrip("-0123456789")[:40].rstrip("-") or "model",
-        task="classification",
-        labels=labels,
-        positive_label=find_positive_label(labels, None),
-        max_length=choose_max_length(model, tokenizer, None),
-        layout=Layout(),
-        base_model=base.name,
-        base_revision=base.revision,
-        probes=[],
-    )
-    predictor = Classifier(model, tokenizer, manifest)
+def _open_pretrained(source: str, task: TaskName | None) -> Predictor:
+    predictor = open_base(fetch_base_model(source), task)
     predictor.manifest = predictor.record_probes()
     return predictor

@@ -1,24 +1,36 @@
 """`tunedock package`: from a trained model to an archive and its release file."""
 
+import shutil
+import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from peft import PeftModel
+import numpy as np
 
 from tunedock.errors import UserError
 from tunedock.files import file_digest, flush_to_disk
 from tunedock.manifest import Manifest
-from tunedock.recipe import Layout
-from tunedock.release import Release
-from tunedock_training.archiving import build_archive
-from tunedock_training.data.dataset import find_positive_label
-from tunedock_training.data.examples import Example, read_examples
-from tunedock_training.gate import judge
-from tunedock_training.models import is_archive, open_model
+from tunedock.recipe import Layout, TaskName
+from tunedock.release import BaseArchive, Release, base_path
+from tunedock_serving.archive import BASE_FOLDER, MODEL_FOLDER
+from tunedock_serving.engine.building import CALIBRATION_FILE
+from tunedock_serving.predictors import Predictor, load_predictor
+from tunedock_serving.predictors.adapters import ADAPTER_FILES
+from tunedock_serving.predictors.encoding import EncodingPredictor
+from tunedock_training.archiving import build_archive, build_base_archive
+from tunedock_training.data.examples import read_examples
+from tunedock_training.data.labels import find_positive_label
+from tunedock_training.evidence.verdicts import refuse_below_minimum
+from tunedock_training.gate import LEAST_ROWS, judge_archive, judge_variant
+from tunedock_training.models import base_of, has_adapter, is_archive, merge, open_model
 from tunedock_training.runs import Run
 from tunedock_training.scoring import run_texts, score_rows
+
+# The unmerged model is slow, and a faulty merge shows on far fewer texts than these.
+_COMPARED_TEXTS = 500
+_CALIBRATION_TEXTS = 64
 
 
 def package_model(
@@ -26,41 +38,110 @@ def package_model(
     out: Path,
     *,
     name: str | None = None,
+    task: TaskName | None = None,
     positive_label: str | None = None,
+    adapter_only: bool | None = None,
     data: Path | None = None,
     layout: Mapping[str, Any] | None = None,
 ) -> tuple[Path, Release]:
     """Returns the release file and its content. Neither it nor the archive is written unless the gate is passed."""
     if is_archive(Path(source)):
-        raise UserError(f"{source} is not a run, a model folder or a hub id. Pass one of those.")
+        raise UserError(f"{source} is packaged already, or is no model. Pass a run, a model folder or a hub id.")
+    run = Run(Path(source))
     out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".packaging-", dir=out) as scratch:
-        candidate = Path(scratch, ".candidate.mar")
-        with open_model(source) as trained:
+    with tempfile.TemporaryDirectory(prefix=".packaging-", dir=out) as temporary:
+        scratch = Path(temporary)
+        folder = scratch / "contents" / MODEL_FOLDER
+        with open_model(source, task=task, reference=True) as trained:
             manifest = _renamed(trained.manifest, name, positive_label)
             release_file = out / f"{manifest.name}.json"
             _refuse_other_file(release_file)
-            rows = _gate_rows(Run(Path(source)), manifest, data, layout or {})
-            texts = [row.text for row in rows] or [probe.text for probe in manifest.probes]
-            expected = run_texts(trained, texts)
-            model = trained.model.merge_and_unload() if isinstance(trained.model, PeftModel) else trained.model
-            build_archive(model, trained.tokenizer, manifest, candidate, Path(scratch))
-        del trained, model
+            adapter_only = _wants_adapter_only(run, manifest, adapter_only)
+            rows: Any = (
+                read_scored(manifest, data, layout or {})
+                if data
+                else held_out_rows(run, manifest)
+                if run.started()
+                else []
+            )
+            texts = rows.texts if rows else [probe.text for probe in manifest.probes]
+            compared = _spread(len(texts), _COMPARED_TEXTS)
+            expected = run_texts(trained, [texts[at] for at in compared])
+            base = _save_adapter(trained, run, folder, scratch) if adapter_only else None
+            if base is None:
+                _save_merged(trained, run, folder)
+            manifest = manifest.model_copy(update={"base_digest": base and base.digest})
+            if isinstance(trained, EncodingPredictor) and len(rows) >= LEAST_ROWS[manifest.task]:
+                trained.model.cpu()
+                trained.save_calibration([texts[at] for at in _spread(len(texts), _CALIBRATION_TEXTS)], folder)
+            precisions, parameters = trained.variants(), trained.model.num_parameters()
+        del trained
 
-        with open_model(str(candidate)) as packaged:
-            scores, actual = score_rows(packaged, rows) if rows else ({}, run_texts(packaged, texts))
+        packaged = load_predictor(folder, manifest)
+        scores, outputs = score_rows(packaged, rows) if rows else ({}, run_texts(packaged, texts))
+        gate = judge_archive(packaged, expected, outputs[compared])
+        refuse_below_minimum(run, scores)
+        del packaged
+        variants = {}
+        for precision in precisions:
+            variants[precision] = variant = judge_variant(precision, folder, manifest, rows, scores, outputs)
+            print(f"{precision} {'passes' if variant.passed else 'is left out'}: {variant.reason}.", file=sys.stderr)
+        if not precisions:
+            print("The fast path does not cover this architecture or pooling, so it runs in float32.", file=sys.stderr)
+        manifest = manifest.model_copy(update={"variants": [each for each in variants if variants[each].passed]})
+        if "int8" not in manifest.variants:
+            (folder / CALIBRATION_FILE).unlink(missing_ok=True)
+
+        shutil.rmtree(folder.with_name(BASE_FOLDER), ignore_errors=True)
+        candidate = build_archive(folder.parent, manifest, scratch)
         release = Release(
             digest=file_digest(candidate),
             size=candidate.stat().st_size,
             archive_format=manifest.format,
             scores=scores,
-            gate=judge(expected, actual),
+            gate=gate,
+            variants=variants,
+            parameters=parameters,
+            base=base,
+            data_digests=run.record().data_digests if run.started() else {},
             **manifest.model_dump(include={"name", "task", "labels", "base_model", "base_revision"}),
         )
-        flush_to_disk(candidate)
+        flush_to_disk(scratch)
+        if base is not None:
+            (scratch / "base.zip").replace(base_path(out, base.digest))
         candidate.replace(release.archive_beside(release_file))
     release.write(release_file)
     return release_file, release
+
+
+def _save_merged(trained: Predictor, run: Run, folder: Path) -> None:
+    merge(trained, run)
+    trained.model.save_pretrained(folder)
+    trained.tokenizer.save_pretrained(folder)
+    trained.save_extras(folder)
+
+
+def _save_adapter(trained: Predictor, run: Run, folder: Path, scratch: Path) -> BaseArchive:
+    trained.tokenizer.save_pretrained(folder)
+    trained.model.config.save_pretrained(folder)
+    for name in ADAPTER_FILES:
+        shutil.copyfile(run.model / name, folder / name)
+    archive = scratch / "base.zip"
+    build_base_archive(base_of(run), archive, folder.with_name(BASE_FOLDER))
+    return BaseArchive(digest=file_digest(archive), size=archive.stat().st_size)
+
+
+def _wants_adapter_only(run: Run, manifest: Manifest, asked: bool | None) -> bool:
+    if manifest.generation is not None and has_adapter(run):
+        # Merging would make a 4-bit model eight times its size.
+        return manifest.generation.four_bit if asked is None else asked
+    if asked:
+        raise UserError("--adapter-only takes a generation run that was trained with LoRA. Leave it out.")
+    return False
+
+
+def _spread(count: int, most: int) -> Sequence[int]:
+    return [int(at) for at in np.linspace(0, count - 1, min(count, most)).round()]
 
 
 def _renamed(manifest: Manifest, name: str | None, positive_label: str | None) -> Manifest:
@@ -82,7 +163,9 @@ def _refuse_other_file(release_file: Path) -> None:
         ) from None
 
 
-def _gate_rows(run: Run, manifest: Manifest, data: Path | None, layout: Mapping[str, Any]) -> list[Example]:
-    if data is not None:
-        return read_examples(data, manifest.layout.with_overrides(layout), manifest.labels).rows
-    return read_examples(run.validation_file, Layout(), manifest.labels).rows if run.started() else []
+def read_scored(manifest: Manifest, path: Path, overrides: Mapping[str, Any]) -> Any:
+    return read_examples(path, manifest.layout.with_overrides(overrides), manifest.labels).rows
+
+
+def held_out_rows(run: Run, manifest: Manifest) -> Any:
+    return read_examples(run.validation_file, Layout(), manifest.labels).rows

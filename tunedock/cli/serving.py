@@ -1,10 +1,10 @@
 """The commands that build and serve archives."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import get_args
 
-from tunedock.cli.parts import Commands, given_layout, layout_arguments, recipe_arguments, show
+from tunedock.cli.parts import Commands, given_layout, layout_arguments, local_path, recipe_arguments, show
 from tunedock.recipe import TaskName, load_recipe
 from tunedock.server_options import ServerOptions
 
@@ -18,6 +18,11 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--name", help="the model's name (default: the run's, or one made from MODEL)")
     parser.add_argument("--task", choices=get_args(TaskName), help="what a model folder or hub model does")
     parser.add_argument("--data", type=Path, metavar="FILE", help="the gate's rows (default: the run's held-out rows)")
+    parser.add_argument(
+        "--adapter-only",
+        action=BooleanOptionalAction,
+        help="leave a generator's base model in an archive of its own (default: for QLoRA)",
+    )
     parser.add_argument("--positive-label", metavar="LABEL", help="of two labels, the one that list requests score")
 
     parser = commands.add(serve, _server_arguments, extra="serve")
@@ -52,9 +57,11 @@ def package(arguments: Namespace) -> None:
     from tunedock_training.package import package_model
 
     release_file, release = package_model(
-        arguments.model,
+        local_path(arguments.model, "models"),
         arguments.out,
         name=arguments.name,
+        task=arguments.task,
+        adapter_only=arguments.adapter_only,
         positive_label=arguments.positive_label,
         data=arguments.data,
         layout=given_layout(arguments),
@@ -67,7 +74,9 @@ def serve(arguments: Namespace) -> None:
     """Serve an archive over HTTP until stopped."""
     from tunedock_serving.server import serve_archive
 
-    serve_archive(arguments.archive, _server_options(arguments), name=arguments.name, digest=arguments.digest)
+    serve_archive(
+        arguments.archive, _server_options(arguments), name=arguments.name, digest=arguments.digest, base=arguments.base
+    )
 
 
 def run(arguments: Namespace) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tunedock.server_options import ServerOptions
 from tunedock_serving.gateway.metrics import Metrics
-from tunedock_serving.protocol import BUSY, RequestError, Result
+from tunedock_serving.protocol import BUSY, Options, RequestError, Result
 
 # A batch is what a worker gets through in this time, and never fewer tokens than keep a processor's matrix units busy.
 _BATCH_SECONDS = 0.05
@@ -19,6 +19,7 @@ _BYTES_PER_TOKEN = 4
 @dataclass(eq=False)
 class _Request:
     texts: list[str]
+    options: Options
     costs: list[int]
     """The likely number of tokens in each text."""
     unsent_cost: int
@@ -33,7 +34,7 @@ _Batch = list[tuple[_Request, int]]
 class Batcher:
     def __init__(
         self,
-        send: Callable[[list[str]], Awaitable[list[Result]]],
+        send: Callable[..., Awaitable[list[Result]]],
         options: ServerOptions,
         workers: int,
         max_length: int,
@@ -48,11 +49,11 @@ class Batcher:
         self._tokens, self._seconds = 100.0, 0.1
         metrics.queue_depth.set_function(lambda: len(self._waiting))
 
-    async def predict(self, texts: list[str]) -> list[Result]:
+    async def predict(self, texts: list[str], options: Options) -> list[Result]:
         if not texts:
             return []
         costs = [min(self._max_length, len(text.encode()) // _BYTES_PER_TOKEN + 2) for text in texts]
-        request = _Request(texts, costs, sum(costs), asyncio.get_running_loop().create_future())
+        request = _Request(texts, options, costs, sum(costs), asyncio.get_running_loop().create_future())
         self._admit(request)
         self._waiting.append(request)
         if not self._options.batch_delay_ms or len(self._waiting) >= self._options.batch_size:
@@ -111,7 +112,7 @@ class Batcher:
         self._metrics.batch_size.observe(len(batch))
         started = time.perf_counter()
         try:
-            results = await self._send([request.texts[index] for request, index in batch])
+            results = await self._send(items=[(request.texts[index], request.options) for request, index in batch])
         except Exception as error:
             for request, _ in batch:
                 if not request.done.done():

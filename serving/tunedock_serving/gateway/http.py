@@ -1,10 +1,13 @@
 """Reading bodies and writing answers."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
 from tunedock_serving.protocol import MAX_BODY_BYTES, RequestError, encode
+
+Route = Callable[[web.Request, bytes], Awaitable[web.StreamResponse]]
 
 _ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 _TOO_LARGE = f"The body is over the limit of {MAX_BODY_BYTES // 2**20} MiB. Send it in parts."

@@ -11,9 +11,8 @@ from aiohttp.typedefs import Handler
 from tunedock.server_options import ServerOptions
 from tunedock_serving.archive import Unpacked
 from tunedock_serving.gateway.canary import Canary
-from tunedock_serving.gateway.http import json_response, read_body, refusal
+from tunedock_serving.gateway.http import Route, json_response, read_body, refusal
 from tunedock_serving.gateway.metrics import Metrics
-from tunedock_serving.gateway.texts import Route
 from tunedock_serving.protocol import BUSY, MAX_BODY_BYTES, RequestError
 
 _PAGE_POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"
@@ -66,6 +65,7 @@ class Gateway:
                 web.get("/healthz", self._health),
                 web.get("/readyz", self._readiness),
                 web.get("/metrics", self._report_metrics),
+                web.get("/v1/models", self._list_models),
                 web.get("/docs", self._page),
             ]
         )
@@ -123,6 +123,11 @@ class Gateway:
     async def _report_metrics(self, request: web.Request) -> web.Response:
         self._authorize(request)
         return await self._metrics.respond(request)
+
+    async def _list_models(self, request: web.Request) -> web.Response:
+        self._authorize(request)
+        model = {"id": self._name, "object": "model", "created": 0, "owned_by": "tunedock"}
+        return json_response({"object": "list", "data": [model]})
 
     async def _page(self, _: web.Request) -> web.Response:
         page = resources.files(__package__).joinpath("docs.html").read_text(encoding="utf-8")

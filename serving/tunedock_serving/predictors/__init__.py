@@ -1,18 +1,75 @@
 """Models that turn texts into answers. Evaluation, the release gate and serving all run these."""
 
+import logging
+from collections.abc import Callable
 from pathlib import Path
 
-from tunedock.manifest import Manifest
-from tunedock_serving.predictors.base import Predictor
+import torch
+
+from tunedock.errors import UserError
+from tunedock.manifest import Manifest, Precision
+from tunedock_serving.engine.linears import has_kernels
+from tunedock_serving.predictors.base import Predictor, default_device
 from tunedock_serving.predictors.classification import Classifier
+from tunedock_serving.predictors.embedding import Embedder
+from tunedock_serving.predictors.generation import Generator
 
-PREDICTORS: dict[str, type[Predictor]] = {"classification": Classifier}
+__all__ = [
+    "PREDICTORS",
+    "VARIANT_TOLERANCE",
+    "Classifier",
+    "Embedder",
+    "Generator",
+    "Predictor",
+    "fastest",
+    "load_predictor",
+]
+
+PREDICTORS: dict[str, type[Predictor]] = {"classification": Classifier, "embedding": Embedder, "generation": Generator}
+
+# The float32 probes have vouched for the weights by now, so these only have to catch a kernel that is broken here.
+VARIANT_TOLERANCE = 0.4
+
+logger = logging.getLogger(__name__)
 
 
-def load_predictor(
-    folder: Path, manifest: Manifest, device: str | None = None, precision: str = "float32"
-) -> Predictor:
-    """Loads the weights in `folder`, and refuses them unless they answer the manifest's probes as recorded."""
-    predictor = PREDICTORS[manifest.task].load(folder, manifest, device)
+def load_predictor(folder: Path, manifest: Manifest, device: str | None = None, precision: str = "auto") -> Predictor:
+    """The fastest form of the model in `folder` that answers the manifest's probes as recorded."""
+    return fastest(lambda: PREDICTORS[manifest.task].load(folder, manifest, "cpu"), folder, device, precision)
+
+
+def fastest(load: Callable[[], Predictor], folder: Path, device: str | None = None, asked: str = "auto") -> Predictor:
+    device = device or default_device()
+    predictor = load()
     predictor.replay_probes()
+    for precision in choose_precisions(predictor.manifest, device, asked):
+        try:
+            predictor.accelerate(precision, device, folder)
+            gap = predictor.probe_gap()
+        except RuntimeError as error:
+            problem = str(error).partition("\n")[0]
+        else:
+            if gap <= (predictor.tolerance if precision == "float32" else VARIANT_TOLERANCE):
+                return predictor
+            problem = f"its probes are off by {gap:.3g}"
+        if asked not in ("auto", "float32"):
+            raise UserError(f"{precision} does not work on this machine: {problem}. Leave out --precision.")
+        logger.warning("The fast path in %s is passed over: %s.", precision, problem)
+        del predictor
+        predictor = load()
+    predictor.device = predictor.model.to(device).device
     return predictor
+
+
+def choose_precisions(manifest: Manifest, device: str, asked: str) -> list[Precision]:
+    """What to try on this device, the fastest first."""
+    suited: list[Precision]
+    if device == "cpu":
+        suited = [each for each in ("int8", "bfloat16", "float16") if has_kernels(getattr(torch, each))]
+    else:
+        suited = ["float16", "bfloat16"] if torch.cuda.is_bf16_supported(including_emulation=False) else ["float16"]
+    usable: list[Precision] = [*(each for each in suited if each in manifest.variants), "float32"]
+    if asked != "auto" and asked not in usable:
+        cause = "this machine has no hardware for it" if asked in manifest.variants else "it did not pass the gate"
+        raise UserError(f"This archive cannot run in {asked}: {cause}. Choose from {', '.join(usable)}.")
+    return [each for each in usable if asked in ("auto", each)]

@@ -1,7 +1,7 @@
-"""What every predictor does: batching by length, and the probes."""
+"""What every predictor does: answering, and proving by its probes that it is the model that was trained."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from tunedock.errors import UserError
-from tunedock.manifest import Manifest, Probe
-from tunedock_serving.predictors.loading import load_tokenizer, load_weights
+from tunedock.manifest import Manifest, Precision, Probe
+from tunedock_serving.predictors.loading import load_tokenizer, load_weights, require_all
 from tunedock_serving.protocol import Result
 
 PROBE_TEXTS = (
@@ -24,14 +24,14 @@ PROBE_TEXTS = (
 # Float32 kernels round differently on other processors, by far less than any wrong weight would cause.
 PROBE_TOLERANCE = 1e-3
 
-# Per device: the most tokens in one pass, padding included, and the padding that costs about as much as a pass.
-_TOKEN_BUDGET = {"cpu": (2048, 24), "cuda": (16384, 4096)}
+Values = NDArray[np.float32]
 
 
 class Outputs(NamedTuple):
-    values: NDArray[np.float32]
+    values: Values
     """One row for each text."""
     truncated: list[bool]
+    tokens: list[int]
 
 
 class Predictor(ABC):
@@ -39,92 +39,68 @@ class Predictor(ABC):
     """The transformers auto class that loads this task's models."""
 
     def __init__(self, model: Any, tokenizer: Any, manifest: Manifest, device: str | None = None) -> None:
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.device = torch.device(device or default_device())
         self.model = model.to(self.device).eval()
         self.tokenizer = tokenizer
         self.manifest = manifest
-        self.precision = "float32"
+        self.precision: Precision = "float32"
+        self.tolerance = PROBE_TOLERANCE
+        """How far its float32 answers may be from those on another machine."""
 
     @classmethod
-    def load(cls, folder: Path, manifest: Manifest, device: str | None = None) -> Self:
+    def load(cls, folder: Path, manifest: Manifest, device: str | None = None, weights: Path | None = None) -> Self:
+        """`weights` is the base model's folder, if `folder` holds only an adapter, which is left to the caller."""
         model, absent = load_weights(cls.model_class, folder)
-        if absent:
-            raise UserError(f"The model in {folder} lacks the weights {', '.join(absent[:4])}. Build it again.")
+        require_all(absent, folder)
         return cls(model, load_tokenizer(folder), manifest, device)
 
-    @abstractmethod
-    def forward(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        """One row of numbers for each text of a padded batch."""
+    def save_extras(self, folder: Path) -> None:  # noqa: B027
+        """Saves the weights that are no part of the transformers model."""
 
     @abstractmethod
-    def describe(self, values: list[float]) -> Result:
-        """One such row, as callers see it."""
+    def run(self, texts: Sequence[str]) -> Outputs: ...
 
-    @torch.inference_mode()
-    def run(self, texts: Sequence[str]) -> Outputs:
-        encoded = self.tokenizer(list(texts), truncation=True, max_length=self.manifest.max_length)
-        lengths = [len(ids) for ids in encoded["input_ids"]]
-        order: list[int] = []
-        parts = []
-        for group in group_by_length(lengths, *_TOKEN_BUDGET[self.device.type]):
-            rows = {key: [column[index] for index in group] for key, column in encoded.items()}
-            parts.append(self.forward(self.tokenizer.pad(rows, return_tensors="pt").to(self.device)))
-            order += group
-        values = torch.cat(parts).float().cpu().numpy()[np.argsort(order)]
-        return Outputs(values, [bool(encoding.overflowing) for encoding in encoded.encodings])
+    @abstractmethod
+    def predict(self, texts: Sequence[str], **options: Any) -> list[Result]:
+        """The answers as callers see them."""
 
-    def predict(self, texts: Sequence[str]) -> list[Result]:
-        if not texts:
-            return []
-        values, truncated = self.run(texts)
-        if not np.isfinite(values).all():
-            raise FloatingPointError("The model's answer is not a number.")
-        return [
-            self.describe(row) | ({"truncated": True} if cut else {})
-            for row, cut in zip(values.tolist(), truncated, strict=True)
-        ]
+    @abstractmethod
+    def variants(self) -> list[Precision]:
+        """The precisions besides float32 that `accelerate` can give for this model."""
+
+    @abstractmethod
+    def accelerate(self, precision: Precision, device: str, folder: Path) -> None:
+        """Takes the fast path. It cannot be undone, and may leave `model` in pieces."""
+
+    def distance(self, first: Values, second: Values) -> float:
+        """The largest difference between two sets of outputs."""
+        return float(np.abs(first - second).max())
 
     def record_probes(self) -> Manifest:
         """The manifest with the model's present answers in it."""
         alone = np.concatenate([self.run([text]).values for text in PROBE_TEXTS])
         if not np.isfinite(alone).all():
             raise UserError("The model answers NaN, so its training diverged. Lower training.learning_rate.")
-        batch = self.tokenizer(list(PROBE_TEXTS), truncation=True, max_length=self.manifest.max_length, padding=True)
-        with torch.inference_mode():
-            together = self.forward(batch.convert_to_tensors("pt").to(self.device)).cpu().numpy()
-        if np.abs(together - alone).max() > PROBE_TOLERANCE:
-            raise UserError(
-                f"Padding changes the answers of {self.manifest.base_model}, so one caller's text would change "
-                "another's result. Choose a model of another architecture."
-            )
         probes = [
             Probe(text=text, output=[round(value, 6) for value in output])
             for text, output in zip(PROBE_TEXTS, alone.tolist(), strict=True)
         ]
         return self.manifest.model_copy(update={"probes": probes})
 
-    def replay_probes(self) -> None:
+    def probe_gap(self) -> float:
         probes = self.manifest.probes
-        expected = np.array([probe.output for probe in probes])
+        expected = np.array([probe.output for probe in probes], np.float32)
         actual = self.run([probe.text for probe in probes]).values
-        gap = float(np.abs(actual - expected).max()) if actual.shape == expected.shape else np.inf
-        if not gap <= PROBE_TOLERANCE:
+        return self.distance(expected, actual) if actual.shape == expected.shape else np.inf
+
+    def replay_probes(self) -> None:
+        if not (gap := self.probe_gap()) <= self.tolerance:
             raise UserError(
                 f"The model {self.manifest.name!r} fails its probes: its answers differ from the recorded ones by "
-                f"{gap:.4g}, and the limit is {PROBE_TOLERANCE}. Its weights or tokenizer are not the ones that "
+                f"{gap:.4g}, and the limit is {self.tolerance}. Its weights or tokenizer are not the ones that "
                 "were trained. Restore them, or train and package it again."
             )
 
 
-def group_by_length(lengths: Sequence[int], budget: int, spare_padding: int) -> Iterator[list[int]]:
-    """Groups positions of like length, so that no pass is over `budget` tokens or grows by much padding at once."""
-    group: list[int] = []
-    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if group:
-            added_padding = (lengths[index] - lengths[group[-1]]) * len(group)
-            if added_padding > spare_padding or lengths[index] * (len(group) + 1) > budget:
-                yield group
-                group = []
-        group.append(index)
-    if group:
-        yield group
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"

@@ -5,15 +5,31 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoModelForSequenceClassification
 
-from tunedock_serving.predictors.base import Predictor
+from tunedock_serving.engine.encoder import Pooling
+from tunedock_serving.predictors.encoding import EncodingPredictor
 from tunedock_serving.protocol import Result
 
 
-class Classifier(Predictor):
+class Classifier(EncodingPredictor):
     model_class = AutoModelForSequenceClassification
 
     def forward(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        logits = self.model(**batch).logits.float()
+        return self._probabilities(self.model(**batch).logits.float())
+
+    def fast_pooling(self) -> Pooling:
+        return "cls"
+
+    def finish(self, pooled: torch.Tensor) -> torch.Tensor:
+        if self.model.config.model_type == "distilbert":
+            pooled = self.model.pre_classifier(pooled).relu()
+        else:
+            # These heads pick the first token out of a whole text themselves.
+            pooled = pooled[:, None]
+            if (pooler := getattr(self.model.base_model, "pooler", None)) is not None:
+                pooled = pooler(pooled)
+        return self._probabilities(self.model.classifier(pooled))
+
+    def _probabilities(self, logits: torch.Tensor) -> torch.Tensor:
         return torch.softmax(logits, dim=-1) if self.manifest.thresholds is None else torch.sigmoid(logits)
 
     def decide(self, values: NDArray[np.float32]) -> NDArray[np.bool_]:
@@ -22,7 +38,7 @@ class Classifier(Predictor):
             return np.asarray(np.arange(values.shape[1]) == values.argmax(axis=1, keepdims=True))
         return values >= np.array(self.manifest.thresholds)
 
-    def describe(self, values: list[float]) -> Result:
+    def describe(self, values: list[float], tokens: int) -> Result:
         labels, thresholds = self.manifest.labels, self.manifest.thresholds
         scores = dict(zip(labels, values, strict=True))
         if thresholds is None:

@@ -23,17 +23,27 @@ def load_config(folder: Path) -> Any:
         raise _unreadable("config", folder, error) from None
 
 
-def load_weights(model_class: Any, folder: Path, **config: Any) -> tuple[Any, list[str]]:
+def load_weights(model_class: Any, folder: Path, four_bit: bool = False, **config: Any) -> tuple[Any, list[str]]:
     """The model in float32, and the names of the weights that the folder did not supply, which are random."""
+    if four_bit:
+        config["device_map"] = {"": torch.cuda.current_device() if torch.cuda.is_available() else "cpu"}
+        config["quantization_config"] = transformers.BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
+        )
     try:
         model, report = model_class.from_pretrained(
             folder, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True, **_LOCAL, **config
         )
     except (OSError, ValueError, SafetensorError) as error:
         raise _unreadable("weights", folder, error) from None
-    # Nothing is generated step by step, so a decoder's attention cache would only take memory.
+    # Only generation has a use for a decoder's attention cache, and it keeps its own.
     model.config.use_cache = False
     return model, sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
+
+
+def require_all(absent: list[str], folder: Path) -> None:
+    if absent:
+        raise UserError(f"The model in {folder} lacks the weights {', '.join(absent[:4])}. Use a complete model.")
 
 
 def load_tokenizer(folder: Path) -> Any:

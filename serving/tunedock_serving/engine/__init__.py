@@ -1,0 +1,1 @@
+"""The fast path: the same arithmetic as transformers' models, with nothing computed that an answer does not use."""

@@ -1,0 +1,51 @@
+"""Putting a fast encoder together for a device and a precision."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tunedock.manifest import Precision
+from tunedock_serving.engine.encoder import Encoder, Pooling
+from tunedock_serving.engine.linears import Balance, Int8Linear, Linear, float_linear
+from tunedock_serving.engine.packed import Packed
+from tunedock_serving.engine.padded import Padded
+
+Encode = Callable[[Sequence[Sequence[int]]], Tensor]
+"""From the token ids of texts to one pooled row for each."""
+
+CALIBRATION_FILE = "int8.safetensors"
+
+
+def build_encoder(model: Any, pooling: Pooling, precision: Precision, calibration: Mapping[str, Tensor]) -> Encode:
+    dtype = torch.float32 if precision == "int8" else getattr(torch, precision)
+
+    def make(name: str, weight: Tensor, bias: Tensor) -> Linear:
+        if precision == "int8":
+            return Int8Linear(weight, bias, Balance(*calibration[name]))
+        return float_linear(weight, bias, dtype)
+
+    encoder = Encoder(model, pooling, dtype, make)
+    return Packed(encoder) if model.device.type == "cpu" else Padded(encoder, model.device)
+
+
+@torch.inference_mode()
+def calibrate(model: Any, pooling: Pooling, texts: Sequence[Sequence[int]]) -> dict[str, Tensor]:
+    """What int8 needs besides the float weights: two numbers for each input of each linear layer."""
+    seen: dict[str, list[Tensor]] = defaultdict(list)
+    weights = {}
+
+    def make(name: str, weight: Tensor, bias: Tensor) -> Linear:
+        weights[name] = weight.norm(dim=0, keepdim=True)
+        linear = float_linear(weight, bias, torch.float32)
+
+        def watch(rows: Tensor) -> Tensor:
+            seen[name].append(rows)
+            return linear(rows)
+
+        return watch
+
+    Packed(Encoder(model, pooling, torch.float32, make))(texts)
+    return {name: torch.stack(Balance.measure(torch.cat(rows), weights[name])) for name, rows in seen.items()}

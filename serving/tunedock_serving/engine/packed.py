@@ -1,0 +1,83 @@
+"""For processors: texts laid end to end, so that no work is spent on padding."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from tunedock_serving.engine.encoder import Encoder
+
+# Fewer tokens in a pass leave the matrix units waiting for weights, and more fall out of the cache.
+_PASS_TOKENS = 512
+# oneDNN compiles a kernel for each number of rows, so only multiples of this are used.
+_ROW_STEP = 4
+
+
+class Packed:
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+
+    def __call__(self, texts: Sequence[Sequence[int]]) -> Tensor:
+        order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
+        parts = [self._pass(group) for group in _passes([texts[index] for index in order])]
+        return torch.cat(parts)[np.argsort(order)]
+
+    def _pass(self, texts: list[Sequence[int]]) -> Tensor:
+        lengths = [len(ids) for ids in texts]
+        filler = [0] * (-sum(lengths) % _ROW_STEP)
+        ids = np.fromiter(chain(*texts, filler), np.int64)
+        positions = np.concatenate([*map(self._encoder.positions, texts), np.array(filler, np.int64)])
+        return self._encoder(torch.from_numpy(ids), torch.from_numpy(positions), _EndToEnd(lengths))
+
+
+def _passes(texts: list[Sequence[int]]) -> Iterator[list[Sequence[int]]]:
+    group: list[Sequence[int]] = []
+    tokens = 0
+    for ids in texts:
+        if group and tokens + len(ids) > _PASS_TOKENS * torch.get_num_threads():
+            yield group
+            group, tokens = [], 0
+        group.append(ids)
+        tokens += len(ids)
+    yield group
+
+
+class _EndToEnd:
+    def __init__(self, lengths: list[int]) -> None:
+        self._lengths = lengths
+        self._starts = np.cumsum([0, *lengths])
+        # Neighbours of equal length attend in one call.
+        self._runs = [(len(list(run)), length) for length, run in groupby(lengths)]
+
+    def first(self, rows: Tensor) -> Tensor:
+        return rows[self._starts[:-1]]
+
+    def mean(self, rows: Tensor) -> Tensor:
+        return torch.stack([text.mean(0) for text in rows[: self._starts[-1]].split(self._lengths)])
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, first_only: bool) -> Tensor:
+        parts = []
+        query_at = key_at = 0
+        for count, length in self._runs:
+            asking = 1 if first_only else length
+            attended = scaled_dot_product_attention(
+                _by_head(queries, query_at, count, asking),
+                _by_head(keys, key_at, count, length),
+                _by_head(values, key_at, count, length),
+            )
+            parts.append(attended.transpose(1, 2).flatten(0, 1))
+            query_at, key_at = query_at + count * asking, key_at + count * length
+        return torch.cat([*parts, queries[query_at:]])
+
+
+def _by_head(rows: Tensor, start: int, count: int, length: int) -> Tensor:
+    """`count` texts from the row `start` on, as texts by heads by tokens by width, in one step and with no copy."""
+    (_, heads, width), row_stride = rows.shape, rows.stride(0)
+    return rows.as_strided(
+        (count, heads, length, width),
+        (length * row_stride, width, row_stride, 1),
+        int(rows.storage_offset()) + start * row_stride,
+    )

@@ -1,0 +1,140 @@
+"""A text in answer to each prompt."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, cast
+
+import numpy as np
+import torch
+from jinja2 import TemplateError
+from transformers import AutoModelForCausalLM
+
+from tunedock.manifest import Generation, Manifest, Precision
+from tunedock_serving.archive import BASE_FOLDER
+from tunedock_serving.engine.linears import has_kernels, speed_up_linears
+from tunedock_serving.engine.scheduler import Scheduler
+from tunedock_serving.engine.writing import Writing
+from tunedock_serving.predictors.adapters import apply_adapter
+from tunedock_serving.predictors.base import Outputs, Predictor
+from tunedock_serving.predictors.loading import load_tokenizer, load_weights, require_all
+from tunedock_serving.protocol import DEFAULT_NEW_TOKENS, RequestError, Result
+
+_SCORED_TOKENS = 256
+_AT_ONCE = 32
+# Devices round the same weights to four bits in slightly different ways.
+_FOUR_BIT_TOLERANCE = 0.05
+
+
+class Generator(Predictor):
+    model_class = AutoModelForCausalLM
+
+    def __init__(self, model: Any, tokenizer: Any, manifest: Manifest, device: str | None = None) -> None:
+        quantized = getattr(model, "is_loaded_in_4bit", False)
+        super().__init__(model, tokenizer, manifest, str(model.device) if quantized else device)
+        if self.settings.four_bit:
+            self.tolerance = _FOUR_BIT_TOLERANCE
+
+    @property
+    def settings(self) -> Generation:
+        return cast(Generation, self.manifest.generation)
+
+    @classmethod
+    def load(cls, folder: Path, manifest: Manifest, device: str | None = None, weights: Path | None = None) -> Self:
+        if manifest.base_digest is not None:
+            weights = folder.with_name(BASE_FOLDER)
+        four_bit = weights is not None and cast(Generation, manifest.generation).four_bit
+        model, absent = load_weights(cls.model_class, weights or folder, four_bit)
+        require_all(absent, weights or folder)
+        if manifest.base_digest is not None:
+            apply_adapter(model, folder)
+        return cls(model, load_tokenizer(folder), manifest, device)
+
+    def text_ids(self, text: str) -> list[int]:
+        return list(self.tokenizer(text)["input_ids"])
+
+    def prompt_ids(self, text: str) -> list[int]:
+        """A bare input, in the form that the model was trained to answer."""
+        if self.settings.chat:
+            return self.chat_ids([{"role": "user", "content": text}])
+        return self.text_ids(text + self.settings.prompt_suffix)
+
+    def chat_ids(self, messages: Sequence[Mapping[str, str]]) -> list[int]:
+        if not self.tokenizer.chat_template:
+            if [message["role"] for message in messages] == ["user"]:
+                return self.text_ids(messages[0]["content"] + self.settings.prompt_suffix)
+            raise RequestError(400, "This model has no chat template. Send one user message, or use /v1/completions.")
+        try:
+            return list(self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False))
+        except TemplateError:
+            raise RequestError(400, "The model's chat template refuses these roles, or their order.") from None
+
+    @torch.inference_mode()
+    def run(self, texts: Sequence[str]) -> Outputs:
+        """For each text, as means over its tokens: their log-probability, the best one's, and the entropy."""
+        rows, lengths = [], []
+        limit = min(_SCORED_TOKENS, self.manifest.max_length)
+        for text in texts:
+            ids = torch.tensor([*self.text_ids(text), self.tokenizer.eos_token_id or 0], device=self.device)
+            lengths.append(len(ids) - 1)
+            scores = self.model(input_ids=ids[None, :limit]).logits[0, :-1].float().log_softmax(-1)
+            figures = scores.gather(1, ids[1:limit, None]), scores.amax(1), torch.special.entr(scores.exp()).sum(1)
+            rows.append([float(figure.mean()) for figure in figures])
+        return Outputs(np.array(rows, np.float32), [length > limit for length in lengths], lengths)
+
+    @cached_property
+    def scheduler(self) -> Scheduler:
+        return Scheduler(self.model)
+
+    def begin(
+        self,
+        *,
+        input: str | None = None,
+        prompt: str = "",
+        messages: Sequence[Mapping[str, str]] = (),
+        max_tokens: int | None = None,
+        **sampling: Any,
+    ) -> Writing:
+        """An answer to a bare `input`, a `prompt` that is continued as it is, or a chat."""
+        ids = self.prompt_ids(input) if input else self.chat_ids(messages) if messages else self.text_ids(prompt)
+        room = self.manifest.max_length - len(ids)
+        if not ids or room < 1:
+            raise RequestError(
+                400,
+                f"The prompt has {len(ids)} tokens, and the model's context window takes from 1 to "
+                f"{self.manifest.max_length - 1}. Shorten it.",
+            )
+        configured = self.model.generation_config.eos_token_id
+        end_ids = {self.tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
+        return Writing(ids, min(room, max_tokens or DEFAULT_NEW_TOKENS), self.tokenizer, end_ids, **sampling)
+
+    def predict(self, texts: Sequence[str], **options: Any) -> list[Result]:
+        results: list[Result] = [{"text": ""} for _ in texts]
+        scheduler, waiting = Scheduler(self.model), list(enumerate(texts))[::-1]
+        while waiting or scheduler.writings:
+            while waiting and len(scheduler.writings) < _AT_ONCE:
+                at, text = waiting.pop()
+                try:
+                    scheduler.writings[at] = self.begin(input=text, **options)
+                except RequestError as error:
+                    results[at] |= error.as_result()
+            for at, piece in scheduler.step().items():
+                results[at] |= piece | {"text": results[at]["text"] + piece["text"]}
+        return results
+
+    def variants(self) -> list[Precision]:
+        return ["bfloat16", "float16"]
+
+    def accelerate(self, precision: Precision, device: str, folder: Path) -> None:
+        dtype = getattr(torch, precision)
+        self.device, self.precision = torch.device(device), precision
+        # Buffers, such as the frequencies of rotary positions, need all of their bits.
+        for weight in self.model.parameters():
+            if weight.is_floating_point():
+                weight.data = weight.data.to(dtype)
+        for module in self.model.modules():
+            if hasattr(module, "compute_dtype"):
+                module.compute_dtype = dtype
+        self.model.to(device)
+        if self.device.type == "cpu" and has_kernels(torch.float32):
+            speed_up_linears(self.model)

@@ -1,0 +1,134 @@
+"""The fast encoder in each precision, and the gate that decides which of them ship."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support.commands import archive_of, package, predictions, refusal, write_csv
+from tests.support.models import REVIEWS, review_rows, save_tiny_model
+from tunedock.errors import UserError
+from tunedock.server_options import ServerOptions
+from tunedock_serving.engine import linears, padded
+from tunedock_serving.engine.encoder import Encoder
+from tunedock_serving.engine.packed import Packed
+from tunedock_serving.machine import Machine
+from tunedock_serving.predictors import choose_precisions
+from tunedock_training.models import open_model
+
+TEXTS = [text for text, _ in review_rows()]
+MIXED = ["good", "<pad> good <pad> soup", " ".join(TEXTS[:40]), *TEXTS[:37]]
+needs_int8 = pytest.mark.skipif(not linears.has_kernels(torch.int8), reason="int8 runs on x86 processors")
+
+
+@pytest.fixture(scope="module")
+def gated(run, tmp_path_factory):
+    """A release whose gate had enough rows, none of them near the boundary."""
+    folder = tmp_path_factory.mktemp("gated")
+    clear = [row for row in predictions(run, REVIEWS) if abs(row["score_positive"] - 0.5) > 0.1]
+    rows = [(row["text"], row["label"]) for row in clear] * (200 // len(clear) + 1)
+    return package(run, folder, "--data", write_csv(folder / "rows.csv", rows))
+
+
+@pytest.mark.parametrize("architecture", ["bert", "distilbert", "roberta", "xlm-roberta", "electra"])
+@pytest.mark.parametrize("pooling", ["cls", "mean"])
+@torch.inference_mode()
+def test_both_layouts_give_what_transformers_gives(architecture, pooling, tmp_path):
+    with open_model(str(save_tiny_model(tmp_path, architecture, labels=["a", "b"])), reference=True) as predictor:
+        model, texts = predictor.model.cpu(), predictor.tokenize(MIXED)["input_ids"]
+    states = [model.base_model(torch.tensor([ids])).last_hidden_state[0] for ids in texts]
+    expected = torch.stack([each[0] if pooling == "cls" else each.mean(0) for each in states])
+    encoder = Encoder(model, pooling, torch.float32, lambda _, *weights: linears.float_linear(*weights, torch.float32))
+    for layout in (Packed(encoder), padded.Padded(encoder, torch.device("cpu"))):
+        torch.testing.assert_close(layout(texts), expected, atol=1e-4, rtol=0)
+
+
+@needs_int8
+def test_the_release_has_each_variants_scores_and_the_fastest_is_taken(gated):
+    variants = json.loads(gated.read_text())["variants"]
+    assert set(variants) == {"int8", "bfloat16", "float16"}
+    assert all(each["passed"] and "of labels" in each["reason"] and each["scores"] for each in variants.values())
+    with open_model(str(gated)) as predictor:
+        assert predictor.precision == ("float16" if torch.cuda.is_available() else "int8")
+
+
+@needs_int8
+@pytest.mark.parametrize(("precision", "limit"), [("float32", 1e-4), ("int8", 1e-3), ("bfloat16", 0.05)])
+@pytest.mark.parametrize("threads", [1, 5])
+def test_batch_mates_move_an_answer_only_by_rounding(gated, precision, limit, threads, monkeypatch, request):
+    if torch.cuda.is_available() and precision == "int8":
+        pytest.skip("int8 runs on processors")
+    monkeypatch.setattr("tunedock_serving.predictors.has_kernels", lambda _: True)
+    request.addfinalizer(lambda before=torch.get_num_threads(): torch.set_num_threads(before))  # noqa: B008
+    torch.set_num_threads(threads)
+    with open_model(str(gated), precision=precision) as predictor:
+        alone = np.concatenate([predictor.run([text]).values for text in MIXED[:12]])
+        np.testing.assert_allclose(predictor.run(MIXED).values[:12], alone, atol=limit)
+
+
+SUMS = """
+import torch
+from tunedock_serving.engine.linears import Balance, Int8Linear
+torch.manual_seed(0)
+weight, rows = torch.randn(64, 256).sign(), torch.rand(24, 256).round()
+layer = Int8Linear(weight, torch.zeros(64), Balance(torch.zeros(256), torch.ones(256)))
+print(float((layer(rows) - rows @ weight.T).abs().max()))
+"""
+
+
+@needs_int8
+def test_int8_does_not_saturate_on_a_processor_without_vnni():
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+    assert float(subprocess.check_output([sys.executable, "-c", SUMS], env=environment)) < 1
+
+
+def test_an_archive_runs_where_there_are_no_kernels_for_its_variants(gated, run, monkeypatch):
+    expected = predictions(run, REVIEWS)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert predictions(gated, REVIEWS) == [pytest.approx(row, abs=1e-4) for row in expected]
+
+
+def test_a_variant_that_is_broken_on_this_machine_is_passed_over(gated, monkeypatch):
+    monkeypatch.setattr(linears.Int8Linear, "__call__", lambda self, rows: rows[:, :1].expand(-1, 3))
+    with open_model(str(gated)) as predictor:
+        assert predictor.precision != "int8" and predictor.probe_gap() < 0.1
+
+
+@needs_int8
+def test_a_variant_that_changes_labels_is_left_out(run, gated, tmp_path, monkeypatch):
+    exact = linears.Int8Linear.__call__
+    monkeypatch.setattr(linears.Int8Linear, "__call__", lambda self, rows: exact(self, rows).roll(1, 0))
+    release = package(run, tmp_path, "--data", gated.with_name("rows.csv"))
+    assert not json.loads(release.read_text())["variants"]["int8"]["passed"]
+    assert b"model/int8.safetensors" not in archive_of(release).read_bytes()
+
+
+def test_with_too_few_rows_it_ships_float(release):
+    assert all("too few" in each["reason"] for each in json.loads(release.read_text())["variants"].values())
+    with open_model(str(release)) as predictor, pytest.raises(UserError, match="did not pass the gate"):
+        assert predictor.precision == "float32"
+        choose_precisions(predictor.manifest, "cpu", "int8")
+
+
+def test_an_unknown_precision_is_refused(release):
+    assert "'float32'" in refusal("serve", release, "--precision", "int4")
+
+
+@pytest.mark.parametrize(
+    ("machine", "options", "crew"),
+    [
+        (Machine(2, 2**34, False), {}, (2, 1)),
+        (Machine(32, 2**36, False), {}, (4, 8)),
+        (Machine(8, 2**31, False), {}, (1, 8)),
+        (Machine(8, 2**36, True), {}, (1, 8)),
+        (Machine(8, 2**36, False), {"workers": 2}, (2, 4)),
+        (Machine(4, 2**36, False), {"threads": 4}, (1, 4)),
+    ],
+)
+def test_workers_and_threads_fit_the_machine(machine, options, crew):
+    assert machine.crew(ServerOptions(**options), model_bytes=2**28) == crew

@@ -1,0 +1,56 @@
+"""Continuous batching against transformers' own `generate`."""
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.other_tasks import GENERATORS, save_tiny_generator
+from tunedock_serving.engine.decoder import Decoder
+from tunedock_serving.engine.writing import choose_token, split_at_stop
+from tunedock_training.models import open_model
+
+PROMPTS = ["a", "The parcel arrived. " * 15, "Grüße aus Köln", "x" * 70, "Why?"]
+
+
+@pytest.mark.parametrize("architecture", GENERATORS)
+def test_greedy_text_is_that_of_generate_alone_and_in_a_crowd(architecture, tmp_path):
+    folder = str(save_tiny_generator(tmp_path, architecture, template=None))
+    with open_model(folder, reference=True) as reference:
+        expected = []
+        for prompt in PROMPTS:
+            ids = torch.tensor([reference.prompt_ids(prompt)], device=reference.device)
+            written = reference.model.generate(ids, max_new_tokens=16, do_sample=False)[0, ids.shape[1] :]
+            expected.append(reference.tokenizer.decode(written))
+    with open_model(folder) as generator:
+        assert Decoder(generator.model).shares_passes == (architecture != "bloom")
+        assert [result["text"] for result in generator.predict(PROMPTS, max_tokens=16)] == expected
+        assert generator.predict(PROMPTS[1:2], max_tokens=16)[0]["text"] == expected[1]
+
+
+def test_answers_wait_their_turn_when_the_cache_is_full(generator_release, monkeypatch):
+    with open_model(str(generator_release)) as generator:
+        expected = generator.predict(PROMPTS, max_tokens=8)
+        monkeypatch.setattr("tunedock_serving.engine.scheduler._cache_bytes", lambda _: 40_000)
+        assert generator.predict(PROMPTS, max_tokens=8) == expected
+
+
+@given(st.lists(st.text("ab", max_size=3)), st.lists(st.text("ab", min_size=2, max_size=4), max_size=1))
+def test_pieces_add_up_to_the_text_before_the_stop(pieces, stops):
+    sent = held = ""
+    for piece in pieces:
+        text, held, stopped = split_at_stop(held + piece, stops)
+        sent += text
+        if stopped:
+            break
+    assert sent + held == "".join(pieces).split(stops[0] if stops else "none")[0]
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_p", "shares"),
+    [(1, 1, [0.1, 0.6, 0.3]), (1, 0.8, [0, 2 / 3, 1 / 3]), (0.5, 1, [0.02, 0.78, 0.2]), (1, 0, [0, 1, 0])],
+)
+def test_tokens_are_drawn_in_the_right_shares(temperature, top_p, shares):
+    logits, random = torch.tensor([0.1, 0.6, 0.3]).log(), torch.Generator().manual_seed(0)
+    drawn = [choose_token(logits, temperature, top_p, random) for _ in range(2000)]
+    assert [drawn.count(token) / 2000 for token in range(3)] == pytest.approx(shares, abs=0.03)
