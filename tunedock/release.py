@@ -49,6 +49,8 @@ class Release(Stored):
     base_revision: str | None
     parameters: PositiveInt | None = None
     """The number of weights in the served model."""
+    four_bit: bool = False
+    """Whether they are served in four bits."""
     variants: dict[Precision, Variant] = {}
     base: BaseArchive | None = None
     data_digests: dict[str, Digest] = {}

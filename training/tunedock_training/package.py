@@ -103,6 +103,7 @@ def package_model(
             variants=variants,
             parameters=parameters,
             base=base,
+            four_bit=bool(base and manifest.generation and manifest.generation.four_bit),
             data_digests=run.record().data_digests if run.started() else {},
             **manifest.model_dump(include={"name", "task", "labels", "base_model", "base_revision"}),
         )
