@@ -5,15 +5,37 @@ import os
 import shutil
 
 import httpx
+import peft
 import pytest
 
 from tests.support.azure_mocks import on_endpoints
-from tests.support.commands import digest_of, wait_until
+from tests.support.commands import digest_of, package, wait_until
 from tests.support.kubernetes import kubectl, objects
 from tests.support.mocks import deploy
+from tests.support.other_tasks import save_tiny_generator
 from tunedock_infra.outputs import sample_body
+from tunedock_training import package as packaging
+from tunedock_training.models import open_model
+from tunedock_training.runs import Run, RunRecord
 
 pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture
+def adapter_release(tmp_path, monkeypatch):
+    """A generator with a random adapter, which its probes tell from the base alone."""
+    base, run = save_tiny_generator(tmp_path / "writer"), Run(tmp_path / "run")
+    with open_model(str(base), reference=True) as predictor, run.claimed("random"):
+        settings = peft.LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+        predictor.model = peft.get_peft_model(predictor.model, settings).eval()
+        for part in (predictor.model, predictor.model.config, predictor.tokenizer):
+            part.save_pretrained(run.model)
+        untrained = {"recipe": {}, "data_digests": {}, "versions": {}, "best_step": 0, "scores": {}, "history": []}
+        RunRecord(manifest=predictor.record_probes(), base_source=str(base), **untrained).write(run.record_file)
+    # It has no rows and no scores.
+    monkeypatch.setattr(packaging, "held_out_rows", lambda *_: [])
+    monkeypatch.setattr(packaging, "refuse_below_minimum", lambda *_: None)
+    return package(run.folder, tmp_path / "releases", "--adapter-only")
 
 
 def mount_model(deployed, folder):
@@ -31,7 +53,7 @@ def mount_model(deployed, folder):
     return f"/var/azureml-app/azureml-models/{name}/{number}"
 
 
-@pytest.mark.parametrize("fixture", ["release"])
+@pytest.mark.parametrize("fixture", ["release", "adapter_release"])
 def test_the_image_answers_on_the_configured_routes(request, tmp_path, fixture):
     release = request.getfixturevalue(fixture)
     deployed = deploy(tmp_path, on_endpoints({"release": str(release), "workers": 1}))

@@ -206,6 +206,11 @@ def test_gpu_memory_follows_the_weights_and_not_the_copies_in_the_archive(stack)
     assert stack(pool={"vm_size": "Standard_NC8as_T4_v3"}, release={"size": 14 * 10**9, **halved}).one("Deployment")
 
 
+def test_a_large_model_in_four_bits_fits_one_t4(stack):
+    release = {"parameters": 8 * 10**9, "four_bit": True, "base": {"digest": "e" * 64, "size": 16 * 10**9}}
+    assert stack(pool={"time_slices": 1}, model={"rollout": "replace"}, release=release).one("Deployment")
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

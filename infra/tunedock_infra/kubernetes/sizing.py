@@ -36,8 +36,10 @@ def memory_mib(model: Model) -> int:
 
 def gpu_gib(model: Model) -> float:
     """Each worker holds the weights, CUDA's own state and one batch's activations."""
-    halved = any(variant.passed for name, variant in model.release.variants.items() if name.endswith("16"))
-    return workers(model) * (_weight_bytes(model) / (2 if halved and model.release.parameters else 1) / 2**30 + 1)
+    release = model.release
+    in_16_bits = any(variant.passed for name, variant in release.variants.items() if name.endswith("16"))
+    halved = in_16_bits and release.parameters and not release.four_bit
+    return workers(model) * (_weight_bytes(model) / (2 if halved else 1) / 2**30 + 1)
 
 
 def disk_mib(model: Model) -> int:
@@ -50,5 +52,7 @@ def _file_bytes(model: Model) -> int:
 
 
 def _weight_bytes(model: Model) -> int:
-    """In float32. An archive's size says less, because it may hold several copies of the weights."""
-    return 4 * model.release.parameters if model.release.parameters else _file_bytes(model)
+    """As loaded. An archive's size says less, because it may hold several copies of the weights."""
+    # A 4-bit model's embeddings stay in float, which brings it to about a byte a weight.
+    each = 1 if model.release.four_bit else 4
+    return each * model.release.parameters if model.release.parameters else _file_bytes(model)
