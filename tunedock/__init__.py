@@ -1,6 +1,8 @@
 """What every part of tunedock shares, and its command line."""
 
+import logging
 import os
+import sys
 
 # Libraries read these when they are imported, so they are set before any part loads.
 os.environ.update(
@@ -11,3 +13,6 @@ os.environ.update(
     # Otherwise transformers asks a service on the hub to convert any model that has no safetensors file.
     DISABLE_SAFETENSORS_CONVERSION="1",
 )
+# With this package in reach, importing bitsandbytes asks the hub for code to run, and without it, it complains.
+sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]
+logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)

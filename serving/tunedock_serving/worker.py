@@ -1,5 +1,6 @@
 """The handler that `tunedock serve` gives TorchServe. Each request is a call from the gateway, with a whole batch."""
 
+import gc
 import logging
 import os
 import traceback
@@ -27,6 +28,8 @@ class Worker:
     predictor: "Predictor"
 
     def initialize(self, context: Any) -> None:
+        # Importing torch makes a million objects that all stay, and collecting among them takes a fifth of the start.
+        gc.disable()
         try:
             # Imported here because TorchServe hides an ImportError at the top of a handler behind one of its own.
             from tunedock_serving.predictors import load_predictor
@@ -44,6 +47,9 @@ class Worker:
                 with replacing(Path(failure_file)) as partial:
                     partial.write_text(str(error) if isinstance(error, UserError) else repr(error), encoding="utf-8")
             raise
+        gc.collect()
+        gc.freeze()
+        gc.enable()
 
     def handle(self, requests: list[dict[str, Any]], context: Any) -> list[bytes]:
         (request,) = requests
