@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 
 # Libraries read these when they are imported, so they are set before any part loads.
 os.environ.update(
@@ -13,6 +12,6 @@ os.environ.update(
     # Otherwise transformers asks a service on the hub to convert any model that has no safetensors file.
     DISABLE_SAFETENSORS_CONVERSION="1",
 )
-# With this package in reach, importing bitsandbytes asks the hub for code to run, and without it, it complains.
-sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]
+# Importing bitsandbytes asks the hub for code to run. This points it at nothing, and it then only complains.
+os.environ.setdefault("LOCAL_KERNELS", f"kernels-community/quantization-bitsandbytes={os.devnull}")
 logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
