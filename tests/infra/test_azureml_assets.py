@@ -3,11 +3,12 @@
 import hashlib
 import json
 import random
+import zipfile
 
 import pytest
 
 from tests.support.azure_mocks import ENDPOINT_KEY, WORKSPACE
-from tests.support.commands import refusal, tunedock
+from tests.support.commands import archive_of, package, refusal, tunedock
 from tests.support.fake_storage import FakeContainer
 from tests.support.fake_workspace import ENDPOINT, FakeWorkspace
 from tests.support.loopback import TOKEN, Reply, Service, serving, storage_error, write_program
@@ -74,6 +75,14 @@ def test_the_same_data_is_the_same_version_and_comes_back_with_its_format(azure)
     assert (path.name, path.read_bytes()) == ("reviews.csv.gz", CONTENT)
     azure.blobs.requests.clear()
     assert download_asset("azureml:reviews:2", "data") == path and azure.blobs.requests == []
+
+
+def test_package_takes_a_registered_model(azure, tmp_path, release):
+    with zipfile.ZipFile(archive_of(release)) as archive:
+        archive.extractall(azure.blobs.folder / "tunedock")
+    register(WORKSPACE, "models", "my-bert", {"modelUri": asset_uri(WORKSPACE, "model")}, {"digest": "none"})
+    packaged = package("azureml:my-bert:1", tmp_path / "releases", "--name", "mine")
+    assert json.loads(packaged.read_text())["labels"] == ["negative", "positive"]
 
 
 def test_data_that_changed_behind_its_version_is_refused_and_not_cached(azure):
