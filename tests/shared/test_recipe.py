@@ -57,8 +57,8 @@ def test_a_recipe_saved_on_windows_is_the_same_recipe(load, encoding):
     ("extra", "message"),
     [
         ("training: {epoch: 1}", "training: unknown key 'epoch'. Did you mean 'epochs'?"),
-        ("training: {batch_size: 0}", "training.batch_size: Input should be greater than 0, got '0'"),
-        ("training: {method: qlora}", "'lora', 'full' or 'head', got 'qlora'"),
+        ("training: {batch_size: 0}", "training.batch_size: write a whole number greater than 0, or `auto`; got '0'"),
+        ("training: {method: dora}", "'full' or 'head', got 'dora'"),
         ("training: {epochs: 1, steps: 5}", "both set; keep one"),
         ("training: {gradient_accumulation: 3}", "must divide batch_size"),
         ("training: {method: head, lora: {rank: 2}}", "no effect with method 'head'"),

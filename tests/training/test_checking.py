@@ -89,8 +89,8 @@ def test_tokens_are_cached_by_content(tmp_path, monkeypatch):
     texts, tokenizer = [text for text, _ in review_rows()], tiny_tokenizer("bert")
 
     def ids(tokenizer, texts, max_length):
-        rows = tokenization.TokenizedRows(tokenizer, texts, int, max_length)
-        found = [rows[index]["input_ids"] for index in range(len(rows))]
+        rows = tokenization.tokenize(tokenizer, texts, max_length)
+        found = [rows[index].tolist() for index in range(len(texts))]
         assert found == tokenizer(texts, truncation=True, max_length=max_length)["input_ids"]
         return {path.stat().st_ino for path in tmp_path.rglob("*.ids")}
 

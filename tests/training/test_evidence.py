@@ -17,7 +17,7 @@ from tunedock.cli import main
 from tunedock.errors import UserError
 from tunedock_training.evidence.bootstrap import difference_intervals
 from tunedock_training.evidence.metrics import scores
-from tunedock_training.evidence.report import calibration
+from tunedock_training.evidence.mistakes import calibration
 from tunedock_training.evidence.thresholds import tune_thresholds
 from tunedock_training.evidence.verdicts import find_warnings, refuse_below_minimum
 from tunedock_training.runs import Run

@@ -9,7 +9,8 @@ from safetensors.torch import load_file
 
 from tests.support.commands import TUNEDOCK, predictions, refusal, tunedock, wait_until, write_csv, write_recipe
 from tests.support.models import REVIEWS, review_rows, save_tiny_model
-from tunedock_training.fitting import device_settings
+from tunedock.recipe import Training
+from tunedock_training.fitting.speed import choose_precision
 from tunedock_training.runs import Run
 
 
@@ -56,10 +57,10 @@ def test_the_rate_warms_up_and_then_follows_a_cosine(tmp_path, base_model):
     assert rates == pytest.approx({at: 0.001 * share for at, share in expected.items()})
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="mixed precision rounds the two differently")
 def test_accumulation_gives_the_gradient_of_one_large_batch(tmp_path):
     base = save_tiny_model(tmp_path / "base", hidden_dropout_prob=0, attention_probs_dropout_prob=0)
-    whole, parts = (record(train(tmp_path, base, f"run{n}", epochs=1, gradient_accumulation=n)) for n in (1, 4))
+    settings = {"epochs": 1, "precision": "float32"}
+    whole, parts = (record(train(tmp_path, base, f"run{n}", **settings, gradient_accumulation=n)) for n in (1, 4))
     for key in ("loss", "grad_norm"):
         assert parts["history"][0][key] == pytest.approx(whole["history"][0][key], rel=1e-3)
 
@@ -90,7 +91,7 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path, base_model):
     assert "did not finish" in refusal("package", run, "--out", tmp_path / "releases")
     half_written = run / "checkpoints" / "checkpoint-119"
     half_written.mkdir()
-    (half_written / "adapter_model.safetensors").write_bytes(b"half")
+    (half_written / "trained.safetensors").write_bytes(b"half")
 
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "Resuming from step" in log and "120/120" in log
@@ -130,10 +131,10 @@ def test_settings_that_cannot_work_are_named(tmp_path, base_model, settings, mes
     assert not (tmp_path / "run" / "run.json").exists()
 
 
-@pytest.mark.parametrize(("native_bfloat16", "expected"), [(True, {"bf16": True}), (False, {"fp16": True})])
+@pytest.mark.parametrize(("native_bfloat16", "expected"), [(True, torch.bfloat16), (False, torch.float16)])
 def test_a_gpu_gets_the_mixed_precision_that_it_has(monkeypatch, native_bfloat16, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(
         torch.cuda, "is_bf16_supported", lambda including_emulation=True: native_bfloat16 or including_emulation
     )
-    assert device_settings() == expected
+    assert choose_precision(Training()) == expected

@@ -2,15 +2,16 @@ import itertools
 import json
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
 from tests.support.commands import package, predictions, refusal, tunedock, write_csv, write_recipe
 from tunedock.errors import UserError
 from tunedock.recipe import Layout, load_recipe
-from tunedock_training.data.dataset import load_dataset
+from tunedock_training.base_model import fetch_base_model
 from tunedock_training.data.examples import read_examples
-from tunedock_training.tasks.classification import Objective
+from tunedock_training.tasks.classification import Classification
 
 EXPECTED = [("a",), ("b",), ("a", "b"), ()]
 TOPICS = {"film": "arts", "soup": "food", "phone": "tech"}
@@ -70,13 +71,17 @@ def test_from_a_recipe_to_an_archive(tmp_path, base_model, run):
     ("cells", "weights", "ratio"),
     [("xxxy", None, 1), ("xxxy", "balanced", 3), ("xxxy", {"Y": 5}, 5), (["x", "x", "x,y", "y"], {"y": 3}, 2)],
 )
-def test_class_weights_scale_the_loss_of_a_label(tmp_path, cells, weights, ratio):
+def test_class_weights_scale_the_loss_of_a_label(tmp_path, base_model, cells, weights, ratio):
     file = write_csv(tmp_path / "rows.csv", enumerate(cells))
     recipe = load_recipe(write_recipe(tmp_path, data={"train": file, "validation": file}, class_weights=weights))
-    dataset = load_dataset(recipe)
-    objective = Objective(dataset, dataset.labels, recipe.training.class_weights)
-    undecided, target = SimpleNamespace(logits=torch.zeros(1, 2)), objective.targets(dataset.train)
-    common, rare = (objective.loss(undecided, torch.tensor([target(index)])) for index in (0, 3))
+    task = Classification(recipe)
+    predictor = task.untrained(fetch_base_model(str(base_model)), recipe.training)
+    rows = task.encode(predictor, task.train)
+
+    def undecided(**_):
+        return SimpleNamespace(logits=torch.zeros(1, 2))
+
+    common, rare = (task.step(predictor, undecided, rows, np.array([index]))[0] for index in (0, 3))
     assert rare / common == pytest.approx(ratio)
 
 

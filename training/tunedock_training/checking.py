@@ -6,8 +6,10 @@ import numpy as np
 
 from tunedock.recipe import Recipe
 from tunedock_training.data import repeats
-from tunedock_training.data.dataset import load_dataset
+from tunedock_training.data.dataset import Dataset, load_dataset
 from tunedock_training.data.labels import list_labels
+from tunedock_training.data.roles import columns_of
+from tunedock_training.data.text_rows import TextDataset, load_text_dataset
 from tunedock_training.schedule import learning_rate, total_steps
 from tunedock_training.token_lengths import token_lengths
 
@@ -16,10 +18,15 @@ _SKEW = 10
 
 
 def check_recipe(recipe: Recipe) -> dict[str, Any]:
+    report = _check_labelled(recipe) if recipe.task == "classification" else _check_unlabelled(recipe)
+    return report | {"advice": [*_label_advice(recipe, report), *_advice(recipe, report)]}
+
+
+def _check_labelled(recipe: Recipe) -> dict[str, Any]:
     dataset = load_dataset(recipe)
     source, rows = dataset.source, dataset.source.rows
     unlabelled = np.array([not labels for labels in rows.combinations])[rows.combination]
-    report = {
+    return {
         "rows": len(rows),
         "columns": {"text": recipe.data.text, "label": recipe.data.label, "all": source.columns},
         "first_row": {"text": rows[0].text[:200], "labels": list(rows[0].labels)},
@@ -30,23 +37,45 @@ def check_recipe(recipe: Recipe) -> dict[str, Any]:
         "skipped_lines": source.skipped_lines,
         "duplicates": repeats.duplicates(rows),
         "conflicting_labels": repeats.conflicts(rows),
+        **_plan(recipe, dataset, token_lengths(recipe, rows.texts)),
+    }
+
+
+def _check_unlabelled(recipe: Recipe) -> dict[str, Any]:
+    dataset = load_text_dataset(recipe)
+    rows = dataset.source
+    measured = [rows.all_texts] if recipe.task == "embedding" else list(rows.columns.values())
+    first = next(rows.records())
+    scored = rows.similarities
+    return {
+        "rows": len(rows),
+        "columns": columns_of(dataset.layout, recipe.task),
+        "first_row": {role: value[:200] if isinstance(value, str) else value for role, value in first.items()},
+        "similarities": None if scored is None else {"lowest": float(scored.min()), "highest": float(scored.max())},
+        "skipped_lines": rows.skipped_lines,
+        "duplicates": repeats.duplicates(rows),
+        **_plan(recipe, dataset, token_lengths(recipe, *measured)),
+    }
+
+
+def _plan(recipe: Recipe, dataset: Dataset | TextDataset, tokens: dict[str, Any] | None) -> dict[str, Any]:
+    training = recipe.training
+    return {
         "train_rows": len(dataset.train),
         "validation_rows": len(dataset.validation),
         "validation_overlap": repeats.overlap(dataset.train, dataset.validation),
         "base_model": recipe.base_model,
-        "tokens": token_lengths(recipe, rows.texts),
-        "method": recipe.training.method,
-        "steps": total_steps(recipe.training, len(dataset.train)),
-        "learning_rate": learning_rate(recipe.training),
+        "tokens": tokens,
+        "method": training.method,
+        "steps": None if training.batch_size == "auto" else total_steps(training, len(dataset.train)),
+        "learning_rate": learning_rate(recipe),
     }
-    return report | {"advice": _advice(recipe, report)}
 
 
-def _advice(recipe: Recipe, report: dict[str, Any]) -> list[str]:
-    counts, tokens = report["labels"], report["tokens"]
+def _label_advice(recipe: Recipe, report: dict[str, Any]) -> list[str]:
+    if not (counts := report.get("labels")):
+        return []
     advice = []
-    if not report["validation_rows"]:
-        advice.append("There are too few different texts to hold any out. Add rows for each label.")
     if few := [label for label, count in counts.items() if count < _FEW_ROWS]:
         advice.append(f"Under {_FEW_ROWS} rows are too few to learn or to score a label: {list_labels(few)}.")
     skew = max(counts.values()) / min(counts.values())
@@ -57,13 +86,20 @@ def _advice(recipe: Recipe, report: dict[str, Any]) -> list[str]:
         )
     if report["conflicting_labels"]["rows"]:
         advice.append("Some texts have different labels on different lines. Decide on one.")
+    return advice
+
+
+def _advice(recipe: Recipe, report: dict[str, Any]) -> list[str]:
+    tokens, advice = report["tokens"], []
+    if not report["validation_rows"]:
+        advice.append("There are too few different texts to hold any out. Add rows.")
     if report["validation_overlap"]["rows"]:
         advice.append(
             "Some validation texts are also trained on, which flatters the scores. Remove them from one file."
         )
     if tokens is None:
         advice.append(f"Token lengths are left out: no tokenizer.json could be had from {recipe.base_model}.")
-    elif tokens["share_of_tokens_cut"] > 0.05:
+    elif tokens["share_of_tokens_cut"] > 0.05 and (recipe.task != "generation" or "text" not in report["columns"]):
         advice.append(
             f"{tokens['share_of_tokens_cut']:.0%} of tokens would be cut. "
             "Raise training.max_length, or choose a model with a longer window."

@@ -16,7 +16,8 @@ from tunedock_training.data.writers import check_destination, write_rows
 from tunedock_training.evidence import metrics
 from tunedock_training.evidence.bootstrap import difference_intervals
 from tunedock_training.models import open_model
-from tunedock_training.scoring import decide, run_texts
+from tunedock_training.tasks.base import run_texts
+from tunedock_training.tasks.classification import decide
 
 _SHOWN = 20
 # A bootstrap is too sure of itself on a handful: even five out of five happens by chance one time in sixteen.
@@ -29,6 +30,8 @@ def compare_models(
     check_destination(out)
     with ExitStack() as stack:
         models = [stack.enter_context(open_model(source)) for source in (first, second)]
+        if any(model.manifest.task != "classification" for model in models):
+            raise UserError("`compare` takes two classifiers. For other models, run `tunedock evaluate` on each.")
         labels = _all_labels(*models)
         multi_label = any(model.manifest.thresholds is not None for model in models)
         layout = models[1].manifest.layout.with_overrides({"multi_label": multi_label, **overrides})

@@ -10,31 +10,56 @@ import yaml
 
 from tunedock.errors import UserError
 from tunedock.files import replacing
-from tunedock.recipe import HUB_PREFIX, Layout, Recipe
+from tunedock.recipe import HUB_PREFIX, Layout, Recipe, TaskName
 from tunedock_training.data.dataset import Dataset, load_dataset
+from tunedock_training.data.examples import LabelledRows
 from tunedock_training.data.guessing import Profile, guess_label, guess_text, profile_columns
+from tunedock_training.data.roles import columns_of
+from tunedock_training.data.text_rows import TextRows, load_text_dataset
 
 _ENGLISH_WORDS = {"the", "and", "to", "of", "is", "it", "you", "my", "for", "this", "that", "with", "not"}
+_NOT_ENGLISH = "For many languages, since the texts do not look like English."
 _MODELS = {
-    True: ("FacebookAI/roberta-base", "For English. sentence-transformers/all-MiniLM-L6-v2 is far quicker on a CPU."),
-    False: ("FacebookAI/xlm-roberta-base", "For 100 languages, since the texts do not look like English."),
+    "classification": {
+        True: ("FacebookAI/roberta-base", "For English. sentence-transformers/all-MiniLM-L6-v2 is quicker on a CPU."),
+        False: ("FacebookAI/xlm-roberta-base", _NOT_ENGLISH),
+    },
+    "embedding": {
+        True: ("sentence-transformers/all-MiniLM-L6-v2", "For English."),
+        False: ("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", _NOT_ENGLISH),
+    },
+    "generation": {
+        True: ("HuggingFaceTB/SmolLM2-135M-Instruct", "Small enough for a CPU. A larger model writes far better."),
+        False: ("Qwen/Qwen2.5-0.5B-Instruct", _NOT_ENGLISH),
+    },
 }
 
 
-def draft_recipe(path: Path, given: Mapping[str, Any], out: Path) -> dict[str, Any]:
+def draft_recipe(path: Path, given: Mapping[str, Any], out: Path, task: TaskName) -> dict[str, Any]:
     """Writes `out` only if the data can be trained on as it says. Returns what was chosen."""
     if out.exists():
         raise UserError(f"{out} already exists. Pass another --out, or delete it.")
-    positions = [isinstance(given[role], int) for role in ("text", "label") if role in given]
-    profiles = profile_columns(path, Layout().with_overrides(given), numbered=any(positions) if positions else None)
-    data = _choose_columns(path, profiles, given) | dict(given)
     name = re.sub(r"[^a-z0-9]+", "-", re.split(r"[.:]", path.name.removeprefix(HUB_PREFIX))[0].lower())
-    values = {"name": name.lstrip("-0123456789")[:40].rstrip("-") or "model", "task": "classification"}
-    recipe = Recipe.parse(values | {"base_model": "unused", "data": {"train": path, **data}}, "The command line")
-    dataset = load_dataset(recipe)
+    values = {"name": name.lstrip("-0123456789")[:40].rstrip("-") or "model", "task": task}
+
+    def recipe_with(data: Mapping[str, Any]) -> Recipe:
+        return Recipe.parse(values | {"base_model": "unused", "data": {"train": path, **data}}, "The command line")
+
+    if task == "classification":
+        positions = [isinstance(given[role], int) for role in ("text", "label") if role in given]
+        profiles = profile_columns(path, Layout().with_overrides(given), numbered=any(positions) if positions else None)
+        recipe = recipe_with(_choose_columns(path, profiles, given) | dict(given))
+        dataset = load_dataset(recipe)
+        rows: LabelledRows | TextRows = dataset.source.rows
+        columns, rest = {"text": recipe.data.text, "label": recipe.data.label}, _label_lines(recipe, dataset, profiles)
+    else:
+        recipe = recipe_with(given)
+        rows, _, _, layout = load_text_dataset(recipe)
+        columns = columns_of(layout, task)
+        rest = [f"  {key}: {_yaml(value)}" for key, value in (columns | dict(given)).items()]
     with replacing(out) as partial:
-        partial.write_text("\n".join(_lines(recipe, dataset, profiles, out)) + "\n", encoding="utf-8")
-    return {"recipe": str(out), "text": data["text"], "label": data["label"], "rows": len(dataset.source.rows)}
+        partial.write_text("\n".join([*_first_lines(recipe, rows, out), *rest]) + "\n", encoding="utf-8")
+    return {"recipe": str(out), **columns, "rows": len(rows)}
 
 
 def _choose_columns(path: Path, profiles: list[Profile], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,21 +74,27 @@ def _choose_columns(path: Path, profiles: list[Profile], given: Mapping[str, Any
     return {"text": text, "label": labels[0] if len(labels) == 1 else labels}
 
 
-def _lines(recipe: Recipe, dataset: Dataset, profiles: list[Profile], out: Path) -> list[str]:
-    data, rows = recipe.data, dataset.source.rows
-    counts = rows.label_counts()
-    model, reason = _MODELS[_is_english(rows.texts[:: max(1, len(rows) // 1000)])]
+def _first_lines(recipe: Recipe, rows: LabelledRows | TextRows, out: Path) -> list[str]:
+    data = recipe.data
+    model, reason = _MODELS[recipe.task][_is_english(rows.texts[:: max(1, len(rows) // 1000)])]
     train = str(data.train)
     if not train.startswith(HUB_PREFIX):
         train = os.path.relpath(data.train.resolve(), out.resolve().parent)
-    lines = [
+    return [
         "# `tunedock check` shows what this recipe would train on, and `tunedock train` trains it.",
         f"name: {recipe.name}  # Names the run, the archive and the model's URL.",
-        "task: classification",
+        f"task: {recipe.task}",
         f"base_model: {model}  # {reason}",
         "data:",
         f"  train: {_yaml(train)}  # {len(rows)} rows",
-        "  # validation: validation.csv  # Without it, a tenth of each label is held out.",
+        "  # validation: validation.csv  # Without it, a tenth of the rows is held out.",
+    ]
+
+
+def _label_lines(recipe: Recipe, dataset: Dataset, profiles: list[Profile]) -> list[str]:
+    data, rows = recipe.data, dataset.source.rows
+    counts = rows.label_counts()
+    lines = [
         f"  text: {_yaml(data.text)}  # Such as {_yaml(rows[0].text[:60])}",
         f"  label: {_yaml(data.label)}  # {len(counts)} labels: {_yaml(dict(list(counts.items())[:8]))}",
     ]

@@ -16,15 +16,14 @@ from tunedock_training.base_model import BaseModel
 ADAPTER_FILE = "adapter_model.safetensors"
 
 
-def apply_method(model: Any, training: Training, new_weights: Sequence[str]) -> Any:
-    """Returns the model to train. `new_weights` are those that the base model lacked: they always learn."""
-    layers = _layers(model)
+def apply_method(model: Any, training: Training, head: Sequence[str] = ()) -> Any:
+    """Returns the model to train. The modules named in `head` always learn."""
+    layers = layers_of(model)
     if training.freeze_layers > len(layers):
         raise UserError(f"training.freeze_layers is {training.freeze_layers}; this model allows up to {len(layers)}.")
-    head = _head(model, new_weights)
     locked: list[nn.Module] = layers[: training.freeze_layers]
 
-    if training.method == "lora":
+    if training.method.endswith("lora"):
         candidates = layers[training.freeze_layers :] if layers else [model.base_model]
         open_modules = {module for layer in candidates for module in layer.modules()}
         targets = {
@@ -39,7 +38,7 @@ def apply_method(model: Any, training: Training, new_weights: Sequence[str]) -> 
             lora_alpha=training.lora.alpha,
             lora_dropout=training.lora.dropout,
             target_modules=list(targets),
-            modules_to_save=head,
+            modules_to_save=list(head) or None,
             fan_in_fan_out=any(isinstance(module, Conv1D) for module in targets.values()),
         )
         return get_peft_model(model, config)
@@ -53,6 +52,19 @@ def apply_method(model: Any, training: Training, new_weights: Sequence[str]) -> 
     for name in head:
         model.get_submodule(name).requires_grad_(True)
     return model
+
+
+def locked_layers(model: Any, training: Training) -> list[nn.Module]:
+    """The layers whose output cannot change, because nothing in or before them learns."""
+    if training.method == "full" and not training.freeze_embeddings:
+        return []
+    layers = layers_of(model)
+    return layers if training.method == "head" else layers[: training.freeze_layers]
+
+
+def without_peft(model: Any) -> Any:
+    """The transformers model, with any adapters still in it."""
+    return model.get_base_model() if isinstance(model, PeftModel) else model
 
 
 def save_trained(model: Any, base: BaseModel, folder: Path) -> None:
@@ -86,14 +98,14 @@ def attach_adapter(model: Any, folder: Path) -> PeftModel:
     return adapted
 
 
-def _layers(model: Any) -> list[nn.Module]:
+def layers_of(model: Any) -> list[nn.Module]:
     """The transformer blocks from the input up; none for a model that reuses one block, as ALBERT does."""
     count = getattr(model.config, "num_hidden_layers", None)
     stacks = (each for each in model.base_model.modules() if isinstance(each, nn.ModuleList) and len(each) == count)
     return list(next(stacks, []))
 
 
-def _head(model: Any, new_weights: Sequence[str]) -> list[str]:
+def head_of(model: Any, new_weights: Sequence[str]) -> list[str]:
     """Every module outside the backbone that has weights, and those inside it that start out random."""
     outside = [
         name

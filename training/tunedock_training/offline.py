@@ -6,46 +6,56 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from tunedock.recipe import Layout
+from tunedock.errors import UserError
 from tunedock_serving.predictors.base import Predictor
-from tunedock_serving.protocol import Result
-from tunedock_training.data.examples import read_examples
-from tunedock_training.data.tables import cell_text, read_rows
+from tunedock_training.data.columns import Row
+from tunedock_training.data.roles import input_column, named_columns
+from tunedock_training.data.tables import read_rows
+from tunedock_training.data.text_rows import joined_cells
 from tunedock_training.data.writers import check_destination, write_json_lines, write_rows
 from tunedock_training.models import open_model
-from tunedock_training.scoring import ROWS_AT_ONCE, score_rows
+from tunedock_training.tasks.base import ROWS_AT_ONCE
+from tunedock_training.tasks.registry import TASKS
 
 
 def evaluate_file(model: str, path: Path, overrides: Mapping[str, Any]) -> dict[str, float]:
     with open_model(model) as predictor:
-        rows = read_examples(path, predictor.manifest.layout.with_overrides(overrides), predictor.manifest.labels).rows
-        return {"rows": len(rows), **score_rows(predictor, rows)[0]}
+        task = TASKS[predictor.manifest.task]
+        rows = task.read(predictor.manifest, path, overrides)
+        if not (scores := task.score(predictor, rows)[0]):
+            raise UserError(f"{path} has only one column of texts, and scores need pairs. Name the other with --pair.")
+        return {"rows": len(rows), **scores}
 
 
-def predict_file(model: str, path: Path, overrides: Mapping[str, Any], out: Path | None) -> None:
+def predict_file(
+    model: str, path: Path, overrides: Mapping[str, Any], out: Path | None, max_tokens: int | None
+) -> None:
     check_destination(out)
     with open_model(model) as predictor:
-        rows = _answered_rows(predictor, path, predictor.manifest.layout.with_overrides(overrides))
+        manifest = predictor.manifest
+        if max_tokens is not None and (manifest.task != "generation" or max_tokens < 1):
+            raise UserError("--max-tokens is for a generator, and must be at least 1. Correct it, or leave it out.")
+        layout = manifest.layout.with_overrides(overrides)
+        column = input_column(path, layout, manifest.task, named_columns(overrides))
+        rows = read_rows(path, layout.with_overrides(column), list(column))
+        answered = _answered_rows(predictor, path, rows, {"max_tokens": max_tokens} if max_tokens else {})
         if out is None:
-            write_json_lines(rows, sys.stdout)
+            write_json_lines(answered, sys.stdout)
         else:
-            write_rows(rows, out)
+            write_rows(answered, out)
 
 
-def _answered_rows(predictor: Predictor, path: Path, layout: Layout) -> Iterator[dict[str, Any]]:
+def _answered_rows(
+    predictor: Predictor, path: Path, rows: Iterator[Row], options: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
     """Every row in order, with its answer added. A row with no text gets an empty answer."""
-    no_result: Result = {"scores": dict.fromkeys(predictor.manifest.labels)}
-    rows = read_rows(path, layout, ["text"])
+    task = TASKS[predictor.manifest.task]
     while chunk := list(islice(rows, ROWS_AT_ONCE)):
-        texts = [cell_text(path, row.line, row.values[0]) for row in chunk]
-        results = iter(predictor.predict([text for text in texts if text]))
+        texts = [joined_cells(path, row.line, row.values) for row in chunk]
+        results = iter(predictor.predict([text for text in texts if text], **options))
         for row, text in zip(chunk, texts, strict=True):
-            result = next(results) if text else no_result
-            answer = {"prediction": result.get("label", result.get("labels"))}
-            answer |= {f"score_{label}": score for label, score in result["scores"].items()}
-            answer["truncated"] = "truncated" in result
             cells = row.cells
-            for name, value in answer.items():
+            for name, value in task.answer_cells(predictor.manifest, next(results) if text else {}).items():
                 while name in cells:
                     name += "_new"
                 cells[name] = value

@@ -2,22 +2,30 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 
 from tunedock.errors import UserError
 from tunedock.files import replacing
 from tunedock.manifest import Manifest
-from tunedock.schema import Digest, Stored
-from tunedock_training.data.examples import Example
+from tunedock.schema import Digest, Schema, Stored
 
 RUNS = Path("runs")
 _LOCK = ".lock"
+
+
+class Trial(Schema):
+    number: int
+    settings: dict[str, float]
+    outcome: Literal["complete", "pruned", "diverged"]
+    steps: int
+    scores: dict[str, float]
+    """At its best checkpoint, in the precision of training."""
 
 
 class RunRecord(Stored):
@@ -32,10 +40,15 @@ class RunRecord(Stored):
     """On the validation rows, in float32."""
     history: list[dict[str, float | None]]
     baseline: dict[str, float] = {}
-    """What always giving the commonest answer scores on the same rows."""
+    """On the same rows: for a classifier, of always giving the commonest answer, and otherwise of the base model."""
     rows: dict[str, int] = {}
     """How many rows were trained on, and validated on."""
     warnings: list[str] = []
+    test_scores: dict[str, float] = {}
+    trials: list[Trial] = []
+    """Those of a search, best first."""
+    trained_on_validation: bool = False
+    """Then `scores` are the best trial's, from before the model saw those rows."""
 
 
 @dataclass(frozen=True)
@@ -74,13 +87,12 @@ class Run:
 
     def record(self) -> RunRecord:
         if not self.finished():
-            raise UserError(f"The run {self.folder} did not finish. Run the same `tunedock train` again to resume it.")
+            raise UserError(f"The run {self.folder} did not finish. Run the same command again to resume it.")
         return RunRecord.read(self.record_file)
 
-    def save_validation(self, rows: Sequence[Example], *, multi_label: bool) -> None:
+    def save_validation(self, rows: Iterable[dict[str, Any]]) -> None:
         with replacing(self.validation_file) as partial, partial.open("w", encoding="utf-8") as file:
-            for text, labels in rows:
-                file.write(json.dumps({"text": text, "label": labels if multi_label else labels[0]}) + "\n")
+            file.writelines(json.dumps(row) + "\n" for row in rows)
 
     def accepts(self, fingerprint: str) -> bool:
         """Whether the folder is unused, or belongs to this very recipe, data and base model."""

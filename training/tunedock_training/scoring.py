@@ -1,38 +1,31 @@
-"""Running a predictor over labelled rows."""
+"""Reading rows for a trained model of any task, and scoring it on them."""
 
-from collections.abc import Sequence
-from typing import cast
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 from tunedock.errors import UserError
+from tunedock.manifest import Manifest
 from tunedock_serving.predictors.base import Predictor
-from tunedock_serving.predictors.classification import Classifier
-from tunedock_training.data.examples import LabelledRows
-from tunedock_training.evidence import metrics
-
-ROWS_AT_ONCE = 2048
-"""Enough rows to find batches of like length, and few enough to keep memory flat."""
+from tunedock_training.runs import Run
+from tunedock_training.tasks.base import Rows, Scores, Values
+from tunedock_training.tasks.base import run_texts as run_texts
+from tunedock_training.tasks.registry import TASKS
 
 
-def run_texts(predictor: Predictor, texts: Sequence[str]) -> NDArray[np.float32]:
-    starts = range(0, len(texts), ROWS_AT_ONCE)
-    return np.concatenate([predictor.run(texts[start : start + ROWS_AT_ONCE]).values for start in starts])
+def read_scored(manifest: Manifest, path: Path, overrides: Mapping[str, Any]) -> Rows:
+    rows: Rows = TASKS[manifest.task].read(manifest, path, overrides)
+    return rows
 
 
-def score_rows(predictor: Predictor, rows: LabelledRows) -> tuple[dict[str, float], NDArray[np.float32]]:
-    if predictor.manifest.thresholds is None and any(len(labels) != 1 for labels in rows.combinations):
-        raise UserError("The file has rows with several labels or none, and the model gives exactly one. Correct them.")
-    outputs = run_texts(predictor, rows.texts)
-    return score_outputs(predictor, rows, outputs), outputs
+def held_out_rows(run: Run, manifest: Manifest) -> Rows:
+    if run.record().trained_on_validation:
+        raise UserError(f"{run.folder} was trained on its validation rows too. Pass other rows with --data FILE.")
+    rows: Rows = TASKS[manifest.task].read_saved(manifest, run.validation_file)
+    return rows
 
 
-def score_outputs(predictor: Predictor, rows: LabelledRows, outputs: NDArray[np.float32]) -> dict[str, float]:
-    manifest = predictor.manifest
-    truth = metrics.true_marks(rows, manifest.labels)
-    return metrics.scores(truth, decide(predictor, outputs), multi_label=manifest.thresholds is not None)
-
-
-def decide(predictor: Predictor, outputs: NDArray[np.float32]) -> metrics.Marks:
-    return cast(Classifier, predictor).decide(outputs)
+def score_rows(predictor: Predictor, rows: Rows) -> tuple[Scores, Values]:
+    """The scores, and the predictor's outputs for `rows.texts`."""
+    scores, outputs = TASKS[predictor.manifest.task].score(predictor, rows)
+    return scores, run_texts(predictor, rows.texts) if outputs is None else outputs

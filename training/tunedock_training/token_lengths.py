@@ -9,24 +9,28 @@ from tokenizers import Tokenizer
 
 from tunedock.recipe import Recipe
 from tunedock_training.data.texts import Texts
-from tunedock_training.schedule import DEFAULT_MAX_LENGTH
+from tunedock_training.schedule import DEFAULT_MAX_LENGTH, GENERATOR_MAX_LENGTH
 
 _SAMPLE_ROWS = 5000
 _SETTINGS = {"tokenizer_config.json": "model_max_length", "config.json": "max_position_embeddings"}
+_EMBEDDER_SETTINGS = {"sentence_bert_config.json": "max_seq_length"}
 
 
-def token_lengths(recipe: Recipe, texts: Texts) -> dict[str, Any] | None:
-    """None if the tokenizer cannot be had. A large file is sampled."""
+def token_lengths(recipe: Recipe, texts: Texts, *more: Texts) -> dict[str, Any] | None:
+    """Of each text with those beside it in `more`. None if the tokenizer cannot be had. A large file is sampled."""
     try:
         tokenizer = Tokenizer.from_file(str(_model_file(recipe, "tokenizer.json")))
     except Exception:  # The hub's errors share no base class, and tokenizers raises a bare Exception.
         return None
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    sample = texts.take(np.random.default_rng(0).permutation(len(texts))[:_SAMPLE_ROWS])
+    chosen = np.random.default_rng(0).permutation(len(texts))[:_SAMPLE_ROWS]
+    sample = ["\n".join(row) for row in zip(*(column.take(chosen) for column in (texts, *more)), strict=True)]
     batches = (tokenizer.encode_batch_fast(sample[start : start + 500]) for start in range(0, len(sample), 500))
     lengths = np.array([len(encoding) for batch in batches for encoding in batch])
-    limit = recipe.training.max_length or min(DEFAULT_MAX_LENGTH, *(_window(recipe, name) for name in _SETTINGS))
+    usual = GENERATOR_MAX_LENGTH if recipe.task == "generation" else DEFAULT_MAX_LENGTH
+    files = _SETTINGS | (_EMBEDDER_SETTINGS if recipe.task == "embedding" else {})
+    limit = recipe.training.max_length or min(usual, *(_window(recipe, *each) or usual for each in files.items()))
     return {
         "rows_measured": len(lengths),
         "median": int(np.median(lengths)),
@@ -38,12 +42,12 @@ def token_lengths(recipe: Recipe, texts: Texts) -> dict[str, Any] | None:
     }
 
 
-def _window(recipe: Recipe, name: str) -> int:
+def _window(recipe: Recipe, name: str, key: str) -> int | None:
     try:
         settings = json.loads(_model_file(recipe, name).read_bytes())
-        return int(settings.get(_SETTINGS[name]) or settings["n_positions"])
+        return int(settings.get(key) or settings["n_positions"])
     except Exception:  # As above; and either file may be absent or leave the key out.
-        return DEFAULT_MAX_LENGTH
+        return None
 
 
 def _model_file(recipe: Recipe, name: str) -> Path:

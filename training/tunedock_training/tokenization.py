@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from tunedock.errors import UserError
 from tunedock_training.cache import cached
@@ -18,7 +17,9 @@ from tunedock_training.schedule import DEFAULT_MAX_LENGTH
 
 # Fewer are tokenized faster than the tokenizer is hashed.
 _CACHED_FROM_ROWS = 5000
-_END = -1
+
+Prepare = Callable[[Sequence[str]], list[str]]
+"""What is done to texts before they are tokenized."""
 
 
 def agree_on_padding(model: Any, tokenizer: Any) -> None:
@@ -43,42 +44,76 @@ def choose_max_length(model: Any, tokenizer: Any, asked: int | None) -> int:
     return min(window, DEFAULT_MAX_LENGTH) if asked is None else asked
 
 
-class TokenizedRows(torch.utils.data.Dataset[dict[str, Any]]):
-    """Token ids end to end, each row's followed by an end mark. Those of a large file are mapped from the cache."""
+class TokenIds:
+    """Token ids end to end, each text's followed by an end mark."""
 
-    def __init__(self, tokenizer: Any, texts: Sequence[str], target: Callable[[int], Any], max_length: int) -> None:
-        self._target = target
-        chunks = _tokenize(tokenizer, texts, max_length)
+    END = -1
 
-        def write(path: Path) -> None:
-            with path.open("wb") as file:
-                file.writelines(chunk.tobytes() for chunk in chunks)
-
-        if len(texts) < _CACHED_FROM_ROWS:
-            self._ids = np.concatenate(list(chunks))
-        else:
-            self._ids = np.memmap(cached(f"{_content_key(tokenizer, texts, max_length)}.ids", write), "<i4", "r")
-        blocks = range(0, len(self._ids), 2**22)
-        self._ends = np.concatenate([at + np.flatnonzero(self._ids[at : at + 2**22] == _END) for at in blocks])
+    def __init__(self, ids: NDArray[np.int32]) -> None:
+        self.ids = ids
+        blocks = range(0, len(ids), 2**22)
+        self._ends = np.concatenate([at + np.flatnonzero(ids[at : at + 2**22] == self.END) for at in blocks])
         self.lengths: NDArray[np.intp] = np.diff(self._ends, prepend=-1) - 1
 
-    def __len__(self) -> int:
-        return len(self._ends)
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    def __getitem__(self, index: int) -> NDArray[np.int32]:
         end = self._ends[index]
-        return {"input_ids": self._ids[end - self.lengths[index] : end].tolist(), "labels": self._target(index)}
+        return self.ids[end - self.lengths[index] : end]
+
+    def padded(self, rows: NDArray[np.intp], padding: int, device: torch.device) -> dict[str, torch.Tensor]:
+        mask = np.arange(self.lengths[rows].max()) < self.lengths[rows, None]
+        ids = np.full(mask.shape, padding)
+        ids[mask] = np.concatenate([self[row] for row in rows])
+        return {
+            "input_ids": torch.from_numpy(ids).to(device),
+            "attention_mask": torch.from_numpy(mask).long().to(device),
+        }
 
 
-def _tokenize(tokenizer: Any, texts: Sequence[str], max_length: int) -> Iterator[NDArray[np.int32]]:
+class Encoded:
+    """Rows as a model reads them: one or more texts each, and what it should make of them."""
+
+    def __init__(self, columns: list[TokenIds], targets: NDArray[Any], counts: NDArray[np.int64] | None = None) -> None:
+        self.columns = columns
+        self.targets = targets
+        self.counts = np.ones(len(targets), np.int64) if counts is None else counts
+        """How many terms each row adds to the loss."""
+        self.lengths: NDArray[np.intp] = np.sum([column.lengths for column in columns], axis=0)
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def __add__(self, other: "Encoded") -> "Encoded":
+        columns = [TokenIds(np.concatenate([a.ids, b.ids])) for a, b in zip(self.columns, other.columns, strict=True)]
+        return Encoded(columns, np.concatenate([self.targets, other.targets]), np.append(self.counts, other.counts))
+
+
+def tokenize(tokenizer: Any, texts: Sequence[str], max_length: int, prepare: Prepare = list) -> TokenIds:
+    """The ids of a large file are mapped from the cache."""
+    chunks = _tokenize(tokenizer, texts, max_length, prepare)
+
+    def write(path: Path) -> None:
+        with path.open("wb") as file:
+            file.writelines(chunk.tobytes() for chunk in chunks)
+
+    if len(texts) < _CACHED_FROM_ROWS:
+        return TokenIds(np.concatenate(list(chunks)))
+    key = _content_key(tokenizer, (prepare([text])[0] for text in texts), max_length)
+    return TokenIds(np.memmap(cached(f"{key}.ids", write), np.int32, "r"))
+
+
+def _joined(texts: Iterable[Sequence[int]]) -> NDArray[np.int32]:
+    return np.fromiter(chain.from_iterable([*ids, TokenIds.END] for ids in texts), "<i4")
+
+
+def _tokenize(tokenizer: Any, texts: Sequence[str], max_length: int, prepare: Prepare) -> Iterator[NDArray[np.int32]]:
     """The tokenizer's own output is many times larger than the ids, so only a slice of it is alive at once."""
     for start in range(0, len(texts), 1000):
-        batch = texts[start : start + 1000]
+        batch = prepare(texts[start : start + 1000])
         encoded = tokenizer(batch, truncation=True, max_length=max_length, return_attention_mask=False)
-        yield np.fromiter(chain.from_iterable([*ids, _END] for ids in encoded["input_ids"]), "<i4")
+        yield _joined(encoded["input_ids"])
 
 
-def _content_key(tokenizer: Any, texts: Sequence[str], max_length: int) -> str:
+def _content_key(tokenizer: Any, texts: Iterable[str], max_length: int) -> str:
     # Truncation and padding are whatever the last call left behind.
     rules = json.loads(tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
     settings = [rules, max_length, tokenizer.truncation_side, tokenizer.split_special_tokens]
@@ -86,32 +121,3 @@ def _content_key(tokenizer: Any, texts: Sequence[str], max_length: int) -> str:
     for text in texts:
         digest.update(text.encode() + b"\xff")
     return digest.hexdigest()
-
-
-class LengthSampler(torch.utils.data.Sampler[int]):
-    """Shuffles rows into batches of like length, which need little padding.
-
-    The order depends only on the seed and the epoch, so a resumed run sees just the rows that were left.
-    """
-
-    def __init__(self, rows: TokenizedRows, batch_size: int, seed: int) -> None:
-        self._lengths = rows.lengths.tolist()
-        self._batch_size = batch_size
-        self._seed = seed
-        self._epoch = 0
-
-    def set_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
-
-    def __len__(self) -> int:
-        return len(self._lengths)
-
-    def __iter__(self) -> Iterator[int]:
-        generator = torch.Generator().manual_seed(self._seed * 100_003 + self._epoch)
-        order = get_length_grouped_indices(self._lengths, self._batch_size, generator=generator)
-        # Batches come out from long to short. The longest stays first, so that too little memory shows at once,
-        # and a short batch stays last, where it splits no other.
-        whole = len(order) // self._batch_size
-        middle = (torch.randperm(max(whole - 1, 0), generator=generator) + 1).tolist()
-        for batch in [0, *middle, whole] if whole else [0]:
-            yield from order[batch * self._batch_size : (batch + 1) * self._batch_size]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import yaml
 
-from tunedock.recipe import Layout
+from tunedock.recipe import ASSET_PREFIX, COLUMN_KEYS, Layout, Recipe, load_recipe
 
 _LISTED = 30
 
@@ -36,11 +36,19 @@ def recipe_arguments(parser: ArgumentParser) -> None:
 
 def local_path(source: str, kind: Literal["data", "models"]) -> str:
     """Downloads an Azure ML asset. Anything else is left as it is."""
-    if not source.startswith("azureml:"):
+    if not source.startswith(ASSET_PREFIX):
         return source
     from tunedock_infra.azureml.download import download_asset
 
     return str(download_asset(source, kind))
+
+
+def given_recipe(arguments: Namespace) -> Recipe:
+    """With any Azure ML assets that it names downloaded."""
+    recipe = load_recipe(arguments.recipe, arguments.set)
+    files = {role: Path(local_path(str(path), "data")) for role, path in recipe.data.files().items()}
+    base_model = local_path(recipe.base_model, "models")
+    return recipe.model_copy(update={"data": recipe.data.model_copy(update=files), "base_model": base_model})
 
 
 def json_argument(parser: ArgumentParser) -> None:
@@ -69,7 +77,7 @@ def _collection(text: str) -> object:
     return text
 
 
-_LAYOUT_TYPES: dict[str, Callable[[str], object]] = {"text": _column, "label": _column, "label_names": _collection}
+_LAYOUT_TYPES: dict[str, Callable[[str], object]] = dict.fromkeys(COLUMN_KEYS, _column) | {"label_names": _collection}
 
 
 def show(report: dict[str, Any], as_json: bool = False, indent: str = "") -> None:

@@ -1,5 +1,6 @@
 """The commands that read data and train."""
 
+import gc
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any, get_args
@@ -7,31 +8,38 @@ from typing import Any, get_args
 from tunedock.cli.parts import (
     Commands,
     given_layout,
+    given_recipe,
     json_argument,
     layout_arguments,
+    local_path,
     printable,
     recipe_arguments,
     show,
 )
-from tunedock.recipe import ScoreName, load_recipe
+from tunedock.recipe import ClassifierScore, TaskName
 
 
 def add_commands(commands: Commands) -> None:
     parser = commands.add(init, _file, layout_arguments)
+    parser.add_argument("--task", choices=get_args(TaskName), default="classification", help="default: %(default)s")
     parser.add_argument("--out", type=Path, default=Path("recipe.yaml"), metavar="RECIPE", help="default: %(default)s")
 
     commands.add(check, recipe_arguments, json_argument)
 
-    parser = commands.add(train, recipe_arguments)
-    parser.add_argument("--out", type=Path, metavar="RUN", help="the run folder (default: runs/NAME)")
+    for command in (train, tune):
+        parser = commands.add(command, recipe_arguments)
+        parser.add_argument("--out", type=Path, metavar="RUN", help="the run folder (default: runs/NAME)")
 
     commands.add(evaluate, _model, _file, layout_arguments, json_argument)
 
     parser = commands.add(predict, _model, _file, layout_arguments)
     parser.add_argument("--out", type=Path, help="a new .csv or .jsonl file (default: JSON Lines on standard output)")
+    parser.add_argument("--max-tokens", type=int, metavar="N", help="the longest answer of a generator")
 
     parser = commands.add(compare, _two_models, _file, layout_arguments, json_argument)
-    parser.add_argument("--score", choices=get_args(ScoreName), default="macro_f1", help="what decides (%(default)s)")
+    parser.add_argument(
+        "--score", choices=get_args(ClassifierScore), default="macro_f1", help="what decides (%(default)s)"
+    )
     parser.add_argument("--out", type=Path, help="a new .csv or .jsonl file for all the rows that changed")
 
 
@@ -48,16 +56,20 @@ def _file(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a data file, or hf:NAME:SPLIT")
 
 
+def _data(arguments: Namespace) -> Path:
+    return Path(local_path(str(arguments.file), "data"))
+
+
 def init(arguments: Namespace) -> None:
     """Write a recipe from a look at a data file."""
     from tunedock_training.drafting import draft_recipe
 
-    show(draft_recipe(arguments.file, given_layout(arguments), arguments.out))
+    show(draft_recipe(arguments.file, given_layout(arguments), arguments.out, arguments.task))
 
 
 def check(arguments: Namespace) -> None:
     """Show what a recipe would train on."""
-    recipe = load_recipe(arguments.recipe, arguments.set)
+    recipe = given_recipe(arguments)
     from tunedock_training.checking import check_recipe
 
     show(check_recipe(recipe), arguments.json)
@@ -65,34 +77,67 @@ def check(arguments: Namespace) -> None:
 
 def train(arguments: Namespace) -> None:
     """Train a model into a run folder, or resume an interrupted run."""
-    recipe = load_recipe(arguments.recipe, arguments.set)
+    _train(arguments, search=False)
+
+
+def tune(arguments: Namespace) -> None:
+    """Search for the best settings and keep their model, or resume an interrupted search."""
+    _train(arguments, search=True)
+
+
+def _train(arguments: Namespace, *, search: bool) -> None:
+    recipe = given_recipe(arguments)
+    # These imports make a million objects that all stay, and each collection would go through them again.
+    gc.disable()
+    from tunedock_training import launching
     from tunedock_training.train import train_recipe
 
-    run = train_recipe(recipe, arguments.out)
-    report = str(run.report_file) if run.report_file.exists() else None
-    show({"run": str(run.folder), "report": report, "validation": run.record().scores})
+    gc.freeze()
+    gc.enable()
+    if launching.is_follower():
+        launching.join_torchrun()
+        return
+    run = train_recipe(recipe, arguments.out, search=search)
+    record = run.record()
+    show(
+        {
+            "run": str(run.folder),
+            "report": str(run.report_file) if run.report_file.exists() else None,
+            "best settings": record.trials[0].settings if record.trials else None,
+            "validation": record.scores,
+            "test": record.test_scores,
+        }
+    )
 
 
 def evaluate(arguments: Namespace) -> None:
-    """Score a model on a labelled file."""
+    """Score a model on a file."""
     from tunedock_training.offline import evaluate_file
 
-    show(evaluate_file(arguments.model, arguments.file, given_layout(arguments)), arguments.json)
+    show(
+        evaluate_file(local_path(arguments.model, "models"), _data(arguments), given_layout(arguments)), arguments.json
+    )
 
 
 def predict(arguments: Namespace) -> None:
     """Add a model's answers to the rows of a file."""
     from tunedock_training.offline import predict_file
 
-    predict_file(arguments.model, arguments.file, given_layout(arguments), arguments.out)
+    predict_file(
+        local_path(arguments.model, "models"),
+        _data(arguments),
+        given_layout(arguments),
+        arguments.out,
+        arguments.max_tokens,
+    )
 
 
 def compare(arguments: Namespace) -> None:
     """Say whether model B is better than model A on a labelled file."""
     from tunedock_training.comparing import compare_models
 
-    layout = given_layout(arguments)
-    result = compare_models(arguments.a, arguments.b, arguments.file, layout, arguments.score, arguments.out)
+    first, second = (local_path(source, "models") for source in (arguments.a, arguments.b))
+    result = compare_models(first, second, _data(arguments), given_layout(arguments), arguments.score, arguments.out)
     if arguments.json:
         show(result, as_json=True)
     else:

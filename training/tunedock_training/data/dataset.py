@@ -8,8 +8,7 @@ import numpy as np
 from tunedock.errors import UserError
 from tunedock.recipe import Layout, Recipe
 from tunedock_training.data.examples import Examples, LabelledRows, looks_like_an_id, read_examples
-from tunedock_training.data.labels import find_positive_label as find_positive_label
-from tunedock_training.data.labels import label_key, list_labels
+from tunedock_training.data.labels import find_positive_label, label_key, list_labels
 from tunedock_training.data.split import hold_out
 
 

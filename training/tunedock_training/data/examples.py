@@ -38,6 +38,10 @@ class LabelledRows(Sequence[Example]):
     combination: NDArray[np.int64]
     """Which of those each row has."""
 
+    @property
+    def keys(self) -> NDArray[np.uint64]:
+        return self.texts.keys
+
     def take(self, which: slice | NDArray[np.intp] | NDArray[np.bool_]) -> Self:
         return replace(self, texts=self.texts.take(which), lines=self.lines[which], combination=self.combination[which])
 

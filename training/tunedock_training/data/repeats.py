@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunedock_training.data.examples import LabelledRows
+from tunedock_training.data.text_rows import TextRows
 
 _SHOWN = 10
 
 
-def duplicates(rows: LabelledRows) -> dict[str, Any]:
+def duplicates(rows: LabelledRows | TextRows) -> dict[str, Any]:
     """Rows whose text is on an earlier line too."""
     repeated = np.ones(len(rows), dtype=np.bool_)
-    repeated[np.unique(rows.texts.keys, return_index=True)[1]] = False
+    repeated[np.unique(rows.keys, return_index=True)[1]] = False
     return _finding(rows.lines[repeated])
 
 
@@ -25,9 +26,9 @@ def conflicts(rows: LabelledRows) -> dict[str, Any]:
     return _finding(rows.lines[order[np.isin(keys, disputed)]])
 
 
-def overlap(train: LabelledRows, validation: LabelledRows) -> dict[str, Any]:
+def overlap(train: LabelledRows | TextRows, validation: LabelledRows | TextRows) -> dict[str, Any]:
     """Validation rows whose text is also trained on."""
-    return _finding(validation.lines[np.isin(validation.texts.keys, train.texts.keys)])
+    return _finding(validation.lines[np.isin(validation.keys, train.keys)])
 
 
 def _finding(lines: NDArray[np.int64]) -> dict[str, Any]:

@@ -1,39 +1,33 @@
 """The report of a run: one HTML file with no script and no outside resource."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import numpy as np
 import yaml
-from numpy.typing import NDArray
 
 from tunedock.files import replacing
-from tunedock_training.data.examples import LabelledRows
 from tunedock_training.evidence.charts import Chart, line_chart
-from tunedock_training.evidence.metrics import Marks, Tally, true_marks
 from tunedock_training.runs import RunRecord
 
-_MISTAKES = 25
-_LARGEST_MATRIX = 100
 _CURVE_POINTS = 200
+_TITLES = {
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro F1",
+    "macro_recall": "Macro recall",
+    "micro_f1": "Micro F1",
+    "spearman": "Spearman",
+    "pearson": "Pearson",
+    "mrr": "Mean reciprocal rank",
+    "recall_at_1": "Pair ranked first",
+    "perplexity": "Perplexity",
+}
 
 
-class Answers(NamedTuple):
-    """What a model made of labelled rows."""
-
-    rows: LabelledRows
-    probabilities: NDArray[np.float32]
-    predicted: Marks
-
-
-def write_report(path: Path, record: RunRecord, answers: Answers) -> None:
-    labels, multi_label = record.manifest.labels, record.manifest.thresholds is not None
-    truth = true_marks(answers.rows, labels)
-    tally = Tally.of(truth, answers.predicted)
-    # A classifier of one label is judged on the label that it chose, and any other on every label.
-    judged = np.ones_like(truth) if multi_label else answers.predicted
-    bins, error = calibration(answers.probabilities[judged], truth[judged])
+def write_report(path: Path, record: RunRecord, details: dict[str, Any]) -> None:
+    """`details` are for the template that is named after the task."""
+    multi_label = record.manifest.thresholds is not None
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -46,31 +40,12 @@ def write_report(path: Path, record: RunRecord, answers: Answers) -> None:
         manifest=record.manifest,
         multi_label=multi_label,
         curves=_learning_curves(record),
-        tally=tally,
-        precision=tally.precision(),
-        recall=tally.recall(),
-        f1=tally.f1(),
-        confusion=None if multi_label else _confusion(truth, answers.predicted),
-        bins=bins,
-        calibration_error=error,
-        reliability=line_chart(
-            "How often it is right",
-            "probability given",
-            {"this model": [(given, right) for given, right, size in bins if size >= 5], "perfect": [(0, 0), (1, 1)]},
-        ),
-        mistakes=_mistakes(answers, truth, labels),
+        titles=_TITLES | ({"accuracy": "All labels right"} if multi_label else {}),
         recipe=yaml.safe_dump(record.recipe, sort_keys=False, allow_unicode=True),
+        **details,
     )
     with replacing(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="backslashreplace")
-
-
-def calibration(given: NDArray[np.float32], right: Marks) -> tuple[list[tuple[float, float, int]], float]:
-    """For each tenth of probability in use: its mean, the share that is right, and its size. Then the mean gap."""
-    tenths = np.minimum((given * 10).astype(int), 9)
-    groups = (tenths == tenth for tenth in np.unique(tenths))
-    bins = [(float(given[group].mean()), float(right[group].mean()), int(group.sum())) for group in groups]
-    return bins, sum(abs(mean - share) * size for mean, share, size in bins) / len(given)
 
 
 def _learning_curves(record: RunRecord) -> list[Chart]:
@@ -79,38 +54,8 @@ def _learning_curves(record: RunRecord) -> list[Chart]:
         parts = np.array_split(np.array(points), min(len(points), _CURVE_POINTS)) if points else []
         return [tuple(part.mean(axis=0).tolist()) for part in parts]
 
+    scores = {_TITLES[name]: series(f"eval_{name}") for name in list(record.scores)[:2]}
     return [
         line_chart("Loss", "step", {"train": series("loss"), "validation": series("eval_loss")}),
-        line_chart(
-            "Validation scores", "step", {"macro F1": series("eval_macro_f1"), "accuracy": series("eval_accuracy")}
-        ),
+        line_chart("Validation scores", "step", scores),
     ]
-
-
-def _confusion(truth: Marks, predicted: Marks) -> dict[str, Any]:
-    size = truth.shape[1]
-    cells, counts = np.unique(truth.argmax(axis=1) * size + predicted.argmax(axis=1), return_counts=True)
-    found = {divmod(cell, size): count for cell, count in zip(cells.tolist(), counts.tolist(), strict=True)}
-    wrong = sorted((pair for pair in found if pair[0] != pair[1]), key=found.__getitem__, reverse=True)
-    return {"counts": found, "commonest": wrong[:15], "drawn": size <= _LARGEST_MATRIX}
-
-
-def _mistakes(answers: Answers, truth: Marks, labels: list[str]) -> dict[str, Any]:
-    """The wrong rows, by how sure the model was of its worst error in each."""
-    rows, probabilities, predicted = answers
-    wrong = np.flatnonzero((truth != predicted).any(axis=1))
-    sureness = np.where(predicted & ~truth, probabilities, 0).max(axis=1)[wrong]
-    # A row that only lacks a label comes after those with a wrong one, the lowest probability first.
-    missed = np.where(truth & ~predicted, probabilities, 1).min(axis=1)[wrong]
-    shown = []
-    for index in wrong[np.lexsort((missed, -sureness))[:_MISTAKES]].tolist():
-        scored = list(zip(labels, probabilities[index].tolist(), strict=True))
-        shown.append(
-            {
-                "line": rows.lines[index],
-                "text": rows.texts[index],
-                "true": [scored[at] for at in np.flatnonzero(truth[index])],
-                "predicted": [scored[at] for at in np.flatnonzero(predicted[index])],
-            }
-        )
-    return {"count": len(wrong), "shown": shown}

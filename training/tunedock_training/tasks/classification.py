@@ -1,21 +1,128 @@
 """Classification: its model, its loss and its scores."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import nn
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from tunedock.errors import UserError
+from tunedock.manifest import Manifest
+from tunedock.recipe import Layout, Recipe, Training
+from tunedock_serving.predictors.base import Predictor
 from tunedock_serving.predictors.classification import Classifier
-from tunedock_serving.predictors.loading import load_config, load_weights
+from tunedock_serving.predictors.loading import load_config, load_tokenizer, load_weights
+from tunedock_serving.protocol import Result
 from tunedock_training.base_model import BaseModel
-from tunedock_training.data.dataset import Dataset
-from tunedock_training.data.examples import LabelledRows
+from tunedock_training.data.dataset import Dataset, load_dataset
+from tunedock_training.data.examples import LabelledRows, read_examples
 from tunedock_training.data.labels import label_key
 from tunedock_training.evidence import metrics
+from tunedock_training.evidence.mistakes import Answers, describe_answers
 from tunedock_training.evidence.thresholds import tune_thresholds
+from tunedock_training.methods import apply_method, head_of
+from tunedock_training.tasks.base import Scores, Task, Values, run_texts
+from tunedock_training.tokenization import Encoded, agree_on_padding, choose_max_length, tokenize
+
+
+class Classification(Task[LabelledRows]):
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self._dataset = dataset = load_dataset(recipe)
+        self.train, self.validation, self.layout = dataset.train, dataset.validation, dataset.layout
+        self._multi_label = dataset.source.multi_label
+
+    def untrained(self, base: BaseModel, training: Training) -> Predictor:
+        tokenizer = load_tokenizer(base.folder)
+        model, new_weights = new_model(base, self._dataset)
+        agree_on_padding(model, tokenizer)
+        labels = model_labels(model.config)
+        manifest = Manifest(
+            name=self.recipe.name,
+            task="classification",
+            labels=labels,
+            positive_label=self._dataset.positive_label,
+            thresholds=[0.5] * len(labels) if self._multi_label else None,
+            max_length=choose_max_length(model, tokenizer, training.max_length),
+            layout=self.layout,
+            base_model=base.name,
+            base_revision=base.revision,
+            probes=[],
+        )
+        self._weights = class_weights(self._dataset, labels, training.class_weights)
+        return Classifier(apply_method(model, training, head_of(model, new_weights)), tokenizer, manifest)
+
+    def encode(self, predictor: Predictor, rows: LabelledRows) -> Encoded:
+        marks = metrics.combination_marks(rows, predictor.manifest.labels)
+        targets = (marks if self._multi_label else marks.argmax(axis=1))[rows.combination]
+        return Encoded([tokenize(predictor.tokenizer, rows.texts, predictor.manifest.max_length)], targets)
+
+    def step(self, predictor: Predictor, model: Any, rows: Encoded, batch: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
+        inputs = rows.columns[0].padded(batch, predictor.tokenizer.pad_token_id, predictor.device)
+        logits = model(**inputs).logits.float()
+        targets = torch.from_numpy(rows.targets[batch]).to(logits.device)
+        weights = None if self._weights is None else self._weights.to(logits.device)
+        if not self._multi_label:
+            return nn.functional.cross_entropy(logits, targets, weight=weights, reduction="sum"), logits
+        mean = nn.functional.binary_cross_entropy_with_logits(logits, targets.float(), pos_weight=weights)
+        return mean * len(batch), logits.sigmoid()
+
+    def judge(self, rows: Encoded, outputs: Values) -> Scores:
+        if self._multi_label:
+            return metrics.scores(rows.targets, outputs >= tune_thresholds(rows.targets, outputs), multi_label=True)
+        truth = rows.targets[:, None] == np.arange(outputs.shape[1])
+        return metrics.scores(truth, metrics.top_marks(outputs), multi_label=False)
+
+    def merit(self, scores: Scores) -> float:
+        """Ties go to the lower loss."""
+        return scores["macro_f1"] - 1e-6 * scores["loss"]
+
+    def baseline(self, untrained: Predictor) -> Scores:
+        labels = untrained.manifest.labels
+        return metrics.majority_scores(self.train, self.validation, labels, multi_label=self._multi_label)
+
+    def conclude(self, predictor: Predictor) -> tuple[Scores, dict[str, Any]]:
+        outputs = run_texts(predictor, self.validation.texts)
+        truth = metrics.true_marks(self.validation, predictor.manifest.labels)
+        if self._multi_label:
+            predictor.manifest = predictor.manifest.model_copy(update={"thresholds": tune_thresholds(truth, outputs)})
+        answers = Answers(self.validation, outputs, decide(predictor, outputs))
+        scores = metrics.scores(truth, answers.predicted, multi_label=self._multi_label)
+        return scores, describe_answers(predictor.manifest, answers)
+
+    def saved_rows(self) -> Iterator[dict[str, Any]]:
+        return ({"text": text, "label": labels if self._multi_label else labels[0]} for text, labels in self.validation)
+
+    @classmethod
+    def read_saved(cls, manifest: Manifest, path: Path) -> LabelledRows:
+        return read_examples(path, Layout(multi_label=manifest.thresholds is not None), manifest.labels).rows
+
+    @classmethod
+    def read(cls, manifest: Manifest, path: Path, overrides: Mapping[str, Any]) -> LabelledRows:
+        return read_examples(path, manifest.layout.with_overrides(overrides), manifest.labels).rows
+
+    @classmethod
+    def score(cls, predictor: Predictor, rows: LabelledRows) -> tuple[Scores, Values]:
+        multi_label = predictor.manifest.thresholds is not None
+        if not multi_label and any(len(labels) != 1 for labels in rows.combinations):
+            raise UserError(
+                "The file has rows with several labels or none, and the model gives exactly one. Correct them."
+            )
+        outputs = run_texts(predictor, rows.texts)
+        truth = metrics.true_marks(rows, predictor.manifest.labels)
+        return metrics.scores(truth, decide(predictor, outputs), multi_label=multi_label), outputs
+
+    @classmethod
+    def answer_cells(cls, manifest: Manifest, result: Result) -> dict[str, Any]:
+        scores = {f"score_{label}": result.get("scores", {}).get(label) for label in manifest.labels}
+        return {"prediction": result.get("label", result.get("labels")), **scores, "truncated": "truncated" in result}
+
+
+def decide(predictor: Predictor, outputs: Values) -> metrics.Marks:
+    return cast(Classifier, predictor).decide(outputs)
 
 
 def new_model(base: BaseModel, dataset: Dataset) -> tuple[Any, list[str]]:
@@ -40,65 +147,18 @@ def new_model(base: BaseModel, dataset: Dataset) -> tuple[Any, list[str]]:
     return model, new_weights
 
 
-def pretrained_model(base: BaseModel) -> Any:
-    """A classifier that was fine-tuned elsewhere."""
-    model, new_weights = load_weights(Classifier.model_class, base.folder)
-    kinds = model.config.architectures or ["ForSequenceClassification"]
-    if new_weights or not kinds[0].endswith("ForSequenceClassification"):
-        raise UserError(
-            f"{base.name} has no trained head for classifying texts, so it would answer at random. "
-            "Name it as base_model in a recipe, and train it first."
-        )
-    if model.config.num_labels < 2 or model.config.problem_type not in (None, "single_label_classification"):
-        raise UserError(f"{base.name} is a regression or multi-label model. Use one that picks one label for a text.")
-    return model
-
-
 def model_labels(config: Any) -> list[str]:
     return [str(config.id2label[index]) for index in range(config.num_labels)]
 
 
-class Objective:
-    """What fitting needs to know about the task: each row's target, the loss, and the validation scores."""
-
-    def __init__(
-        self, dataset: Dataset, labels: Sequence[str], class_weights: str | Mapping[str, float] | None
-    ) -> None:
-        self._labels = labels
-        self._multi_label = dataset.source.multi_label
-        self._weights: torch.Tensor | None = None
-        rates = _rates(dataset.train, labels)
-        if isinstance(class_weights, Mapping):
-            given = {label_key(label): weight for label, weight in class_weights.items()}
-            self._weights = torch.tensor([given.get(label_key(label), 1.0) for label in labels])
-        elif class_weights == "balanced":
-            self._weights = (1 - rates).clamp(min=1e-4) / rates if self._multi_label else 1 / (len(labels) * rates)
-
-    def targets(self, rows: LabelledRows) -> Callable[[int], Any]:
-        marks = metrics.combination_marks(rows, self._labels)
-        table = (marks.astype(np.float32) if self._multi_label else marks.argmax(axis=1)).tolist()
-        return lambda index: table[rows.combination[index]]
-
-    def loss(self, outputs: Any, labels: torch.Tensor, num_items_in_batch: torch.Tensor | None = None) -> torch.Tensor:
-        """Divided by the targets of the whole optimizer step, so accumulation gives the gradient of one large batch."""
-        logits = outputs.logits.float()
-        weights = None if self._weights is None else self._weights.to(logits.device)
-        if self._multi_label:
-            total = nn.functional.binary_cross_entropy_with_logits(logits, labels, pos_weight=weights, reduction="sum")
-        else:
-            total = nn.functional.cross_entropy(logits, labels, weight=weights, reduction="sum")
-        return total / (labels.numel() if num_items_in_batch is None else num_items_in_batch)
-
-    def scores(self, targets: Any, logits: Any) -> dict[str, float]:
-        if not self._multi_label:
-            truth = targets[:, None] == np.arange(len(self._labels))
-            return metrics.scores(truth, metrics.top_marks(logits), multi_label=False)
-        truth, probabilities = targets > 0, torch.from_numpy(logits).float().sigmoid().numpy()
-        return metrics.scores(truth, probabilities >= tune_thresholds(truth, probabilities), multi_label=True)
-
-    def merit(self, logged: Mapping[str, float]) -> float:
-        """What picks the best checkpoint: macro F1, with ties going to the lower loss."""
-        return logged["eval_macro_f1"] - 1e-6 * logged["eval_loss"]
+def class_weights(dataset: Dataset, labels: Sequence[str], asked: str | Mapping[str, float] | None) -> Tensor | None:
+    if isinstance(asked, Mapping):
+        given = {label_key(label): weight for label, weight in asked.items()}
+        return torch.tensor([given.get(label_key(label), 1.0) for label in labels])
+    if asked is None:
+        return None
+    rates = _rates(dataset.train, labels)
+    return (1 - rates).clamp(min=1e-4) / rates if dataset.source.multi_label else 1 / (len(labels) * rates)
 
 
 def _rates(rows: LabelledRows, labels: Sequence[str]) -> torch.Tensor:

@@ -1,0 +1,121 @@
+"""The quick paths of training give what the plain ones give."""
+
+import json
+from copy import deepcopy
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.commands import refusal, tunedock, write_recipe
+from tests.support.models import ARCHITECTURES, save_tiny_model
+from tunedock.recipe import load_recipe
+from tunedock_training.fitting import memory
+from tunedock_training.fitting.batches import Passes
+from tunedock_training.fitting.locked import LockedOutputs, hold_still
+from tunedock_training.fitting.speed import drop, finish_first_token_only, speed_up
+from tunedock_training.methods import locked_layers, without_peft
+from tunedock_training.tokenization import Encoded, TokenIds
+from tunedock_training.workbench import Workbench
+
+BATCH = np.arange(0, 60, 5)
+
+
+def prepared(folder, base, **training):
+    recipe = load_recipe(write_recipe(folder, base, **training))
+    bench = Workbench(recipe)
+    predictor = bench.untrained(recipe.training)
+    for name, weight in predictor.model.named_parameters():
+        if "lora_B" in name:
+            weight.data.normal_(std=0.05)
+    return bench.task, predictor, bench.rows(predictor)[0], recipe.training
+
+
+def gradient(task, predictor, model, rows, dtype=torch.float32):
+    with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+        loss = task.step(predictor, model, rows, BATCH)[0]
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    return torch.cat([each.flatten() for each in torch.autograd.grad(loss, weights)])
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="these are the processor's paths")
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_gradient_is_that_of_plain_peft(tmp_path, architecture):
+    task, predictor, rows, training = prepared(
+        tmp_path, save_tiny_model(tmp_path / "base", architecture), freeze_layers=1
+    )
+    expected = gradient(task, predictor, predictor.model, rows)
+    for dtype, tolerance in ((torch.float32, 1e-4), (torch.bfloat16, 0.1)):
+        fast = deepcopy(predictor.model)
+        model, calls = without_peft(fast), []
+        locked = locked_layers(model, training)
+        next(each for each in locked[0].modules() if "Norm" in type(each).__name__).register_forward_hook(
+            lambda *_, calls=calls: calls.append(1)
+        )
+        finish_first_token_only(model)
+        LockedOutputs().attach(model, locked, dtype)
+        speed_up(model, dtype, 64)
+        first = gradient(task, predictor, fast, rows, dtype)
+        calls.clear()
+        for actual in (first, gradient(task, predictor, fast, rows, dtype)):
+            assert (actual - expected).norm() < tolerance * expected.norm()
+        assert not calls, "the locked layer ran again"
+
+
+def test_locked_layers_drop_nothing_and_open_ones_do(tmp_path):
+    _, predictor, _, training = prepared(tmp_path, save_tiny_model(tmp_path / "base"), freeze_layers=1)
+    model = without_peft(predictor.model)
+    hold_still(model, locked_layers(model, training))
+    predictor.model.train()
+    dropping = [name for name, each in model.named_modules() if isinstance(each, torch.nn.Dropout) and each.training]
+    assert {name.split(".output")[0].split(".attention")[0] for name in dropping} == {"bert.encoder.layer.1", "dropout"}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_dropout_drops_its_share_and_keeps_the_mean(dtype):
+    torch.manual_seed(0)
+    kept = drop(torch.ones(301, 333, dtype=dtype), 0.1).float()
+    assert ((kept == 0).float().mean(), kept.mean()) == pytest.approx((0.1, 1), abs=0.005)
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=60), st.integers(1, 4), st.integers(1, 3), st.integers(1, 3))
+def test_devices_share_each_row_once_an_epoch_in_equally_many_passes(lengths, size, accumulation, devices):
+    ids = TokenIds(np.array([token for length in lengths for token in [5] * length + [TokenIds.END]]))
+    rows = Encoded([ids], np.zeros(len(lengths)), np.array(lengths))
+    shares = [Passes(rows, size * accumulation, accumulation, 0, rank, devices) for rank in range(devices)]
+    assert all(len(list(share)) == len(shares[0]) for share in shares)
+    passes = [each for share in shares for each in share if each["weight"]]
+    assert sorted(row for each in passes for row in each["rows"]) == list(range(len(rows)))
+    steps = sum(each["weight"] * rows.counts[each["rows"]].sum() for each in passes) / devices
+    assert steps == pytest.approx(len(shares[0]) / accumulation)
+
+
+def trained(folder, base_model, name, **training):
+    tunedock("train", write_recipe(folder, base_model, **training), "--out", folder / name)
+    return json.loads((folder / name / "run.json").read_text())
+
+
+def test_gradient_checkpointing_changes_no_loss(tmp_path):
+    base = save_tiny_model(tmp_path / "base")
+    plain, saving = (
+        trained(tmp_path, base, f"run{on}", steps=20, freeze_layers=1, gradient_checkpointing=on)
+        for on in (False, True)
+    )
+    assert saving["history"][0] == pytest.approx(plain["history"][0])
+    assert saving["scores"] == plain["scores"]
+
+
+def test_auto_takes_what_fits(tmp_path, base_model, monkeypatch):
+    def chosen(free, key, **more):
+        monkeypatch.setattr(memory, "free_bytes", lambda _: free)
+        recipe = load_recipe(write_recipe(tmp_path, base_model, **{key: "auto"}, **more))
+        return getattr(Workbench(recipe).settle(recipe.training, 1), key)
+
+    little = 1_000_000
+    assert 1 <= chosen(little, "batch_size") < chosen(1000 * little, "batch_size") == 16
+    assert chosen(little, "gradient_accumulation") == 16 // chosen(little, "batch_size")
+    assert trained(tmp_path, base_model, "run", batch_size="auto", steps=2)["recipe"]["training"]["batch_size"] < 16
+    monkeypatch.setattr(memory, "free_bytes", lambda _: 0)
+    assert "Not even one" in refusal("train", tmp_path / "recipe.yaml", "--out", tmp_path / "other")

@@ -1,0 +1,38 @@
+"""An embedder's scores, from vectors of unit length: rows by texts by numbers."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Each text is ranked against this many rows, so that time grows with the file and not with its square.
+RANKED_TOGETHER = 2000
+
+
+def correlations(vectors: NDArray[np.float32], similarities: NDArray[np.float64]) -> dict[str, float]:
+    cosines = (vectors[:, 0] * vectors[:, 1]).sum(axis=1, dtype=np.float64)
+    return {"spearman": _pearson(_ranks(cosines), _ranks(similarities)), "pearson": _pearson(cosines, similarities)}
+
+
+def retrieval(vectors: NDArray[np.float32], keys: NDArray[np.int64]) -> dict[str, float]:
+    """Where each text's pair comes among the other rows' pairs and the negatives. `keys` are equal for equal texts."""
+    ranks = []
+    for block in np.array_split(np.arange(len(keys)), -(-len(keys) // RANKED_TOGETHER)):
+        distinct, first, which = np.unique(keys[block, 1:].ravel(), return_index=True, return_inverse=True)
+        cosines = vectors[block, 0] @ vectors[block, 1:].reshape(-1, vectors.shape[2])[first].T
+        own = which.reshape(len(block), -1)[:, 0]
+        # A text that is on several rows has several right answers, and none of them counts against another.
+        _, texts = np.unique(keys[block, 0], return_inverse=True)
+        right = np.zeros((texts.max() + 1, len(distinct)), np.bool_)
+        right[texts, own] = True
+        ranks.append(1 + ((cosines >= cosines[np.arange(len(block)), own, None]) & ~right[texts]).sum(axis=1))
+    places = np.concatenate(ranks)
+    return {"mrr": float(np.mean(1 / places)), "recall_at_1": float(np.mean(places == 1))}
+
+
+def _ranks(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Ties share the mean of their ranks."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((counts.cumsum() - (counts - 1) / 2)[which])
+
+
+def _pearson(first: NDArray[np.float64], second: NDArray[np.float64]) -> float:
+    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0

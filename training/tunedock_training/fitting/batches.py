@@ -1,0 +1,59 @@
+"""Which rows go into which pass, on which device."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunedock_training.tokenization import Encoded
+
+# Rows are sorted by length within this many batches: enough to leave little padding, and few enough to stay random.
+_SORTED_BATCHES = 50
+
+
+def shuffled_batches(lengths: NDArray[np.intp], size: int, seed: int, epoch: int) -> list[NDArray[np.intp]]:
+    """Batches of like length. They depend only on the seed and the epoch, so a resumed run sees what was left."""
+    generator = np.random.default_rng([seed, epoch])
+    order = generator.permutation(len(lengths))
+    span = size * max(1, min(_SORTED_BATCHES, len(order) // (4 * size)))
+    order = order[np.lexsort((-lengths[order], np.arange(len(order)) // span))]
+    batches = np.split(order, range(size, len(order), size))
+    batches = [batches[at] for at in generator.permutation(len(batches))]
+    # The longest goes first, so that too little memory shows at once.
+    batches.insert(0, batches.pop(int(np.argmax([lengths[batch[0]] for batch in batches]))))
+    return batches
+
+
+@dataclass
+class Passes:
+    """One device's part of an epoch. Its losses are weighted so that each step has the gradient of one whole batch."""
+
+    rows: Encoded
+    batch_size: int
+    accumulation: int
+    seed: int
+    rank: int
+    devices: int
+    epoch: int = 0
+    skipped: int = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def after(self, passes: int) -> Self:
+        return replace(self, skipped=passes)
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.rows) / self.batch_size) * self.accumulation - self.skipped
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        batches = shuffled_batches(self.rows.lengths, self.batch_size, self.seed, self.epoch)
+        for batch in batches[self.skipped // self.accumulation :]:
+            # Gradients are averaged over devices.
+            weight = self.devices / int(self.rows.counts[batch].sum())
+            for part in np.array_split(batch, self.accumulation * self.devices)[self.rank :: self.devices]:
+                # Every device has to make every pass, even when the last batch has no row left for it.
+                yield {"rows": part, "weight": weight} if len(part) else {"rows": batch[-1:], "weight": 0.0}

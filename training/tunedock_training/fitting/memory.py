@@ -1,0 +1,76 @@
+"""How many rows fit in one pass, from what a pass over the longest row keeps for its backward half."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from tunedock.errors import UserError
+from tunedock.recipe import Training
+from tunedock_serving.machine import this_machine
+from tunedock_serving.predictors.base import Predictor
+from tunedock_training.fitting.speed import choose_precision
+from tunedock_training.methods import layers_of, without_peft
+from tunedock_training.tasks.base import Task
+from tunedock_training.tokenization import Encoded
+
+_LARGEST_BATCH = 256
+# Temporary tensors and gaps between blocks take about as much again as what is kept.
+_MARGIN = 2
+# A gradient and AdamW's two averages.
+_BYTES_PER_WEIGHT = 12
+
+
+def settle_batch(task: Task[Any], predictor: Predictor, rows: Encoded, training: Training, devices: int) -> Training:
+    """`training` with a number in place of `auto`."""
+    fitting = _rows_that_fit(task, predictor, rows, training, devices) * devices
+    if not fitting:
+        raise UserError(
+            "Not even one of the longest rows fits in memory. Set training.gradient_checkpointing to true, or lower "
+            "training.max_length."
+        )
+    if training.batch_size == "auto":
+        passes = int(training.gradient_accumulation)
+        # A batch that is most of the file would leave too few steps to learn from.
+        most = max(1, min(fitting, _LARGEST_BATCH // passes, len(rows) // (8 * passes)))
+        return training.with_values({"batch_size": passes * 2 ** (most.bit_length() - 1)})
+    size = training.batch_size
+    passes = next(count for count in range(1, size + 1) if size % count == 0 and size // count <= fitting)
+    return training.with_values({"gradient_accumulation": passes})
+
+
+def _rows_that_fit(task: Task[Any], predictor: Predictor, rows: Encoded, training: Training, devices: int) -> int:
+    model, dtype = without_peft(predictor.model).train(), choose_precision(training)
+
+    def kept_bytes(count: int) -> int:
+        sizes = {}
+
+        def keep(tensor: torch.Tensor) -> torch.Tensor:
+            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        with (
+            torch.autocast(predictor.device.type, dtype, enabled=dtype != torch.float32),
+            torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
+        ):
+            task.step(predictor, predictor.model, rows, np.full(count, rows.lengths.argmax()))
+        return sum(sizes.values())
+
+    try:
+        if training.gradient_checkpointing:
+            model.activation_checkpointing_enable()
+        per_row = kept_bytes(2) - kept_bytes(1)
+    except torch.OutOfMemoryError:
+        return 0
+    if training.gradient_checkpointing:
+        # Only each layer's input is kept, and one layer at a time needs some thirty times that.
+        per_row += 30 * per_row // max(1, len(layers_of(model)))
+    learning = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+    return max(0, free_bytes(devices) - _BYTES_PER_WEIGHT * learning) // (_MARGIN * max(per_row, 1))
+
+
+def free_bytes(devices: int) -> int:
+    if not torch.cuda.is_available():
+        return this_machine().memory // devices
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info()[0]

@@ -1,0 +1,178 @@
+"""Fitting a model with transformers' Trainer, alone or as one process of several."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+
+from tunedock.errors import UserError
+from tunedock.recipe import Recipe, Training
+from tunedock_serving.predictors.base import Predictor
+from tunedock_training.fitting.batches import Passes
+from tunedock_training.fitting.checkpoints import WEIGHTS_FILE, Checkpoints, Fitted, load_trained
+from tunedock_training.fitting.progress import Progress
+from tunedock_training.fitting.speed import choose_precision
+from tunedock_training.schedule import learning_rate, steps_per_epoch, total_steps
+from tunedock_training.tasks.base import Task
+from tunedock_training.tokenization import Encoded
+
+
+class _Trainer(Trainer):
+    """A batch is only row numbers. The task makes tensors of them, and says what the loss is."""
+
+    def __init__(
+        self, task: Task[Any], predictor: Predictor, passes: Passes, validation: Encoded | None, **options: Any
+    ) -> None:
+        super().__init__(model=predictor.model, **options)
+        self._task, self._predictor, self._passes, self._validation = task, predictor, passes, validation
+        self.loss_is_scaled_for_ga = True
+
+    def get_train_dataloader(self) -> Any:
+        return self._passes
+
+    def get_resumed_dataloader(self, passes: Any, done: int) -> Any:
+        return passes.after(done)
+
+    def num_examples(self, _: Any) -> int:
+        return len(self._passes.rows)
+
+    def floating_point_ops(self, _: Any) -> int:
+        return 0
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Any:
+        return self._task.step(self._predictor, model, self._passes.rows, inputs["rows"])[0] * inputs["weight"]
+
+    @torch.no_grad()
+    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
+        rows, passes = self._validation, self._passes
+        assert rows is not None
+        model = (self.model_wrapped if self.is_deepspeed_enabled else self.model).eval()
+        order, size = rows.lengths.argsort(kind="stable"), self.args.per_device_train_batch_size
+        batches = np.split(order, range(size, len(order), size))
+        # Under ZeRO-3 every device has to make as many passes as the others.
+        spare = [order[:1]] * (-len(batches) % passes.devices)
+        results = []
+        for batch in [*batches, *spare][passes.rank :: passes.devices]:
+            loss, outputs = self._task.step(self._predictor, model, rows, batch)
+            results.append((float(loss), outputs.float().cpu().numpy()))
+        if passes.devices > 1:
+            shares: list[Any] = [None] * passes.devices
+            torch.distributed.all_gather_object(shares, results)
+            results = [result for turn in zip(*shares, strict=True) for result in turn][: len(batches)]
+        scores = {"loss": sum(loss for loss, _ in results) / int(rows.counts.sum())}
+        if np.isfinite(scores["loss"]):
+            scores |= self._task.judge(rows, np.concatenate([outputs for _, outputs in results])[order.argsort()])
+        logs = {f"eval_{name}": value for name, value in scores.items()}
+        self.log(logs | {"merit": self._task.merit(scores) if len(scores) > 1 else -np.inf})
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, logs)
+        return logs
+
+    def save_model(self, output_dir: Any = None, _internal_call: bool = False) -> None:
+        weights = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+        whole: Any = nullcontext()
+        if self.is_deepspeed_enabled:
+            from deepspeed import zero
+
+            whole = zero.GatheredParameters(list(weights.values()))
+        Path(output_dir).mkdir(parents=True, exist_ok=True)
+        with whole:
+            if self.is_world_process_zero():
+                copies = {name: weight.detach().to("cpu", copy=True).contiguous() for name, weight in weights.items()}
+                save_file(copies, Path(output_dir, WEIGHTS_FILE))
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        load_trained(self.model, Path(resume_from_checkpoint))
+
+
+def fit(
+    task: Task[Any],
+    predictor: Predictor,
+    train: Encoded,
+    validation: Encoded | None,
+    recipe: Recipe,
+    folder: Path,
+    fewest_checks: int = 1,
+    callbacks: Sequence[TrainerCallback] = (),
+) -> None:
+    """Trains from the last checkpoint in `folder` to the end, and leaves the result there for `Fitted.read`."""
+    training = recipe.training
+    arguments = _arguments(recipe, len(train), folder)
+    interval = min(steps_per_epoch(training, len(train)), -(-arguments.max_steps // fewest_checks))
+    passes = Passes(
+        train,
+        int(training.batch_size),
+        int(training.gradient_accumulation),
+        training.seed,
+        arguments.process_index,
+        arguments.world_size,
+    )
+    checkpoints = Checkpoints(folder, interval, training.checkpoint_seconds, validates=validation is not None)
+    trainer = _Trainer(
+        task, predictor, passes, validation, args=arguments, callbacks=[checkpoints, Progress(), *callbacks]
+    )
+    trainer.remove_callback(PrinterCallback)
+    if passes.rank:
+        # Or every device would drop out the same units.
+        torch.manual_seed(training.seed + passes.rank)
+    so_far = Fitted.read(folder)
+    try:
+        trainer.train(resume_from_checkpoint=str(folder / f"checkpoint-{so_far.step}") if so_far else None)
+    except torch.OutOfMemoryError:
+        raise UserError(
+            "The GPU ran out of memory. Set training.gradient_accumulation to auto or training.gradient_checkpointing "
+            "to true, or lower training.max_length."
+        ) from None
+
+
+def _arguments(recipe: Recipe, rows: int, folder: Path) -> TrainingArguments:
+    training, dtype, on_cpu = recipe.training, choose_precision(recipe.training), not torch.cuda.is_available()
+    devices = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+    arguments = TrainingArguments(
+        output_dir=str(folder),
+        max_steps=total_steps(training, rows),
+        per_device_train_batch_size=-(-int(training.batch_size) // (int(training.gradient_accumulation) * devices)),
+        gradient_accumulation_steps=int(training.gradient_accumulation),
+        activation_checkpointing=training.gradient_checkpointing,
+        learning_rate=learning_rate(recipe),
+        lr_scheduler_type="cosine",
+        warmup_steps=training.warmup,
+        weight_decay=training.weight_decay,
+        seed=training.seed,
+        save_strategy="no",
+        logging_steps=10,
+        logging_nan_inf_filter=False,
+        disable_tqdm=True,
+        report_to="none",
+        use_cpu=on_cpu,
+        bf16=dtype == torch.bfloat16,
+        fp16=dtype == torch.float16,
+        ddp_backend="gloo" if on_cpu and torch.distributed.is_initialized() else None,
+        ddp_broadcast_buffers=False,
+        ddp_find_unused_parameters=training.method == "full",
+        deepspeed=_deepspeed_settings(training),
+    )
+    # With several GPUs in view, Trainer would copy the model to all of them in every pass.
+    arguments._n_gpu = min(arguments.n_gpu, 1)
+    return arguments
+
+
+def _deepspeed_settings(training: Training) -> dict[str, Any] | None:
+    if not training.strategy.startswith("zero"):
+        return None
+    from_trainer = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
+    return dict.fromkeys([*from_trainer, "gradient_clipping"], "auto") | {
+        "bf16": {"enabled": "auto"},
+        "fp16": {"enabled": "auto"},
+        "zero_optimization": {
+            "stage": int(training.strategy[-1]),
+            "offload_optimizer": {"device": "cpu" if training.offload else "none"},
+            "reduce_bucket_size": 2**24,
+        },
+        # DeepSpeed's own optimizer for offloading has to be compiled on the machine. torch's does the same sums.
+        "zero_force_ds_cpu_optimizer": False,
+    }

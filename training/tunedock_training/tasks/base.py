@@ -1,0 +1,109 @@
+"""The shape of a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tunedock.manifest import Manifest
+from tunedock.recipe import Layout, Recipe, Training
+from tunedock_serving.predictors.base import Predictor
+from tunedock_serving.protocol import Result
+from tunedock_training.base_model import BaseModel
+from tunedock_training.tokenization import Encoded
+
+ROWS_AT_ONCE = 2048
+"""Enough rows to find batches of like length, and few enough to keep memory flat."""
+
+Scores = dict[str, float]
+Values = NDArray[np.float32]
+
+
+class Rows(Protocol):
+    @property
+    def texts(self) -> Sequence[str]:
+        """Every text on which two models should be compared."""
+
+    @property
+    def keys(self) -> NDArray[np.uint64]:
+        """Equal for rows that must not be both trained and validated on."""
+
+    @property
+    def lines(self) -> NDArray[np.int64]: ...
+
+    def __len__(self) -> int: ...
+
+
+R = TypeVar("R", bound=Rows)
+
+
+class Task(ABC, Generic[R]):
+    """An instance holds a recipe's rows, and trains on them. The class methods are for a model that is trained."""
+
+    train: R
+    validation: R
+    layout: Layout
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+
+    @abstractmethod
+    def untrained(self, base: BaseModel, training: Training) -> Predictor:
+        """Its model has the weights that will learn, as they start out."""
+
+    def check_passes(self, rows_in_a_pass: int) -> None:
+        """Refuses passes too small to learn from."""
+
+    @abstractmethod
+    def encode(self, predictor: Predictor, rows: R) -> Encoded: ...
+
+    @abstractmethod
+    def step(self, predictor: Predictor, model: Any, rows: Encoded, batch: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
+        """The batch's summed loss, and an output for each row. `model` may be a wrapper that shares gradients."""
+
+    @abstractmethod
+    def judge(self, rows: Encoded, outputs: Values) -> Scores:
+        """Scores from the outputs of `step`."""
+
+    @abstractmethod
+    def merit(self, scores: Scores) -> float:
+        """Higher for a better checkpoint or trial. `scores` includes the loss."""
+
+    def baseline(self, untrained: Predictor) -> Scores:
+        """What the trained model has to beat."""
+        return self.score(untrained, self.validation)[0]
+
+    def conclude(self, predictor: Predictor) -> tuple[Scores, dict[str, Any]]:
+        """Settles what the validation rows decide, and gives their scores and the report's own part for this task."""
+        return self.score(predictor, self.validation)[0], {}
+
+    @abstractmethod
+    def saved_rows(self) -> Iterator[dict[str, Any]]:
+        """The validation rows, as `read_saved` takes them."""
+
+    @classmethod
+    @abstractmethod
+    def read_saved(cls, manifest: Manifest, path: Path) -> R: ...
+
+    @classmethod
+    @abstractmethod
+    def read(cls, manifest: Manifest, path: Path, overrides: Mapping[str, Any]) -> R: ...
+
+    @classmethod
+    @abstractmethod
+    def score(cls, predictor: Predictor, rows: R) -> tuple[Scores, Values | None]:
+        """Also the predictor's outputs for `rows.texts`, if scoring took those."""
+
+    @classmethod
+    @abstractmethod
+    def answer_cells(cls, manifest: Manifest, result: Result) -> dict[str, Any]:
+        """The columns that `predict` adds to a row. They are the same for every result, even an empty one."""
+
+
+def run_texts(predictor: Predictor, texts: Sequence[str]) -> Values:
+    starts = range(0, len(texts), ROWS_AT_ONCE)
+    return np.concatenate([predictor.run(texts[start : start + ROWS_AT_ONCE]).values for start in starts])

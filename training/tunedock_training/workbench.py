@@ -1,0 +1,111 @@
+"""A recipe's rows and base model, made ready once for any number of fits in this process."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback, set_seed
+
+from tunedock.errors import UserError
+from tunedock.recipe import Recipe, Training
+from tunedock_serving.predictors.base import Predictor
+from tunedock_training.base_model import fetch_base_model
+from tunedock_training.fitting.locked import LockedOutputs, hold_still
+from tunedock_training.fitting.memory import settle_batch
+from tunedock_training.fitting.speed import choose_precision, finish_first_token_only, speed_up
+from tunedock_training.fitting.trainer import fit
+from tunedock_training.methods import locked_layers, without_peft
+from tunedock_training.schedule import steps_per_epoch, total_steps
+from tunedock_training.tasks.base import Rows, Task
+from tunedock_training.tasks.registry import TASKS
+from tunedock_training.tokenization import Encoded
+from tunedock_training.tracking import Tracker
+
+_TRIAL_CHECKS = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    """One fit, as it is sent to other processes."""
+
+    recipe: Recipe
+    folder: Path
+    tracker: Tracker
+    is_trial: bool = False
+    with_validation: bool = False
+
+
+class Workbench:
+    def __init__(self, recipe: Recipe) -> None:
+        self.task: Task[Any] = TASKS[recipe.task](recipe)
+        if not self.task.validation:
+            raise UserError(f"{recipe.data.train} has too few different texts to hold any out. Add rows.")
+        self.base = fetch_base_model(recipe.base_model, recipe.revision)
+        self._encoded: tuple[Encoded, Encoded] | None = None
+        self.test: Rows | None = None
+
+    def untrained(self, training: Training) -> Predictor:
+        set_seed(training.seed)
+        return self.task.untrained(self.base, training)
+
+    def rows(self, predictor: Predictor) -> tuple[Encoded, Encoded]:
+        """Those to train on, and those to validate on."""
+        if self._encoded is None:
+            self._encoded = (
+                self.task.encode(predictor, self.task.train),
+                self.task.encode(predictor, self.task.validation),
+            )
+        return self._encoded
+
+    def settle(self, training: Training, devices: int) -> Training:
+        """Raises whatever can be refused before training, and measures any `auto` setting."""
+        predictor = self.untrained(training)
+        predictor.record_probes()  # Refuses an architecture that cannot be served in batches.
+        train, _ = self.rows(predictor)
+        if (data := self.task.recipe.data).test is not None:
+            how_saved = data.model_dump(include={"delimiter", "encoding", "sheet"})
+            self.test = self.task.read(predictor.manifest, data.test, how_saved)
+        if "auto" in (training.batch_size, training.gradient_accumulation):
+            self._make_fast(predictor, training, caching=False)
+            training = settle_batch(self.task, predictor, train, training, devices)
+        self.task.check_passes(int(training.batch_size) // (int(training.gradient_accumulation) * devices))
+        return training
+
+    def fit(self, job: Job, callbacks: Sequence[TrainerCallback] = ()) -> None:
+        training = job.recipe.training
+        predictor = self.untrained(training)
+        train, validation = self.rows(predictor)
+        if job.with_validation:
+            train += validation
+        repeats = job.is_trial or total_steps(training, len(train)) > steps_per_epoch(training, len(train))
+        # With several processes, a row goes to another one in each epoch.
+        self._make_fast(predictor, training, caching=repeats and training.strategy == "single")
+        fit(
+            self.task,
+            predictor,
+            train,
+            None if job.with_validation else validation,
+            job.recipe,
+            job.folder,
+            _TRIAL_CHECKS if job.is_trial else 1,
+            [*job.tracker.callbacks(), *callbacks],
+        )
+
+    @cached_property
+    def _locked_outputs(self) -> LockedOutputs:
+        return LockedOutputs()
+
+    def _make_fast(self, predictor: Predictor, training: Training, *, caching: bool) -> None:
+        model, dtype = without_peft(predictor.model), choose_precision(training)
+        if predictor.manifest.task == "classification":
+            finish_first_token_only(model)
+        if locked := locked_layers(model, training):
+            hold_still(model, locked)
+            if caching:
+                self._locked_outputs.attach(model, locked, dtype)
+        # DeepSpeed converts the weights itself, and gathers each module's when that module is called.
+        if not training.strategy.startswith("zero"):
+            longest = max(column.lengths.max() for rows in self.rows(predictor) for column in rows.columns)
+            speed_up(model, dtype, int(longest))

@@ -1,0 +1,22 @@
+"""The recipe: what to train, on what, and how."""
+
+from tunedock.recipe.data import ASSET_PREFIX, COLUMN_KEYS, HUB_PREFIX, Data, Layout
+from tunedock.recipe.loading import load_recipe
+from tunedock.recipe.training import Range, Search, Space, Training
+from tunedock.recipe.whole import ClassifierScore, Recipe, TaskName
+
+__all__ = [
+    "ASSET_PREFIX",
+    "COLUMN_KEYS",
+    "HUB_PREFIX",
+    "ClassifierScore",
+    "Data",
+    "Layout",
+    "Range",
+    "Recipe",
+    "Search",
+    "Space",
+    "TaskName",
+    "Training",
+    "load_recipe",
+]
