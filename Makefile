@@ -1,7 +1,7 @@
 BIN := .venv/bin
 INPUTS := pyproject.toml constraints.txt scripts/install.sh
 
-.PHONY: install demo lint test test-cluster
+.PHONY: install demo lint test test-distributed test-cluster
 
 install: .venv/.train,infra
 
@@ -16,6 +16,9 @@ lint: .venv/.dev
 
 test: .venv/.dev
 	$(BIN)/pytest $(ARGS)
+
+test-distributed: .venv/.dev,deepspeed,ray
+	tests/distributed/run.sh $(ARGS)
 
 # Needs root: it runs real pods, in namespaces of its own.
 test-cluster: .venv/.dev

@@ -12,7 +12,7 @@ import numpy as np
 from tunedock.errors import UserError
 from tunedock.files import file_digest, flush_to_disk
 from tunedock.manifest import Manifest
-from tunedock.recipe import Layout, TaskName
+from tunedock.recipe import TaskName
 from tunedock.release import BaseArchive, Release, base_path
 from tunedock_serving.archive import BASE_FOLDER, MODEL_FOLDER
 from tunedock_serving.engine.building import CALIBRATION_FILE
@@ -20,13 +20,12 @@ from tunedock_serving.predictors import Predictor, load_predictor
 from tunedock_serving.predictors.adapters import ADAPTER_FILES
 from tunedock_serving.predictors.encoding import EncodingPredictor
 from tunedock_training.archiving import build_archive, build_base_archive
-from tunedock_training.data.examples import read_examples
 from tunedock_training.data.labels import find_positive_label
 from tunedock_training.evidence.verdicts import refuse_below_minimum
 from tunedock_training.gate import LEAST_ROWS, judge_archive, judge_variant
 from tunedock_training.models import base_of, has_adapter, is_archive, merge, open_model
 from tunedock_training.runs import Run
-from tunedock_training.scoring import run_texts, score_rows
+from tunedock_training.scoring import held_out_rows, read_scored, run_texts, score_rows
 
 # The unmerged model is slow, and a faulty merge shows on far fewer texts than these.
 _COMPARED_TEXTS = 500
@@ -162,11 +161,3 @@ def _refuse_other_file(release_file: Path) -> None:
         raise UserError(
             f"{release_file} exists and is not a release file that this tunedock wrote. Pass another --out or --name."
         ) from None
-
-
-def read_scored(manifest: Manifest, path: Path, overrides: Mapping[str, Any]) -> Any:
-    return read_examples(path, manifest.layout.with_overrides(overrides), manifest.labels).rows
-
-
-def held_out_rows(run: Run, manifest: Manifest) -> Any:
-    return read_examples(run.validation_file, Layout(), manifest.labels).rows

@@ -4,8 +4,16 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import get_args
 
-from tunedock.cli.parts import Commands, given_layout, layout_arguments, local_path, recipe_arguments, show
-from tunedock.recipe import TaskName, load_recipe
+from tunedock.cli.parts import (
+    Commands,
+    given_layout,
+    given_recipe,
+    layout_arguments,
+    local_path,
+    recipe_arguments,
+    show,
+)
+from tunedock.recipe import TaskName
 from tunedock.server_options import ServerOptions
 
 _RELEASES = Path("releases")
@@ -81,7 +89,7 @@ def serve(arguments: Namespace) -> None:
 
 def run(arguments: Namespace) -> None:
     """Train, package and serve."""
-    recipe = load_recipe(arguments.recipe, arguments.set)
+    recipe = given_recipe(arguments)
     options = _server_options(arguments)
     from tunedock_serving.server import serve_archive
     from tunedock_training.package import package_model

@@ -38,6 +38,10 @@ def load_weights(model_class: Any, folder: Path, four_bit: bool = False, **confi
         raise _unreadable("weights", folder, error) from None
     # Only generation has a use for a decoder's attention cache, and it keeps its own.
     model.config.use_cache = False
+    for module in model.modules():
+        # On some processors bitsandbytes would rearrange its weights at first use, after which they cannot be trained.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False
     return model, sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
 
 
