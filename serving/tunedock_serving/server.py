@@ -30,6 +30,9 @@ from tunedock_serving.gateway.streams import Streams
 from tunedock_serving.gateway.texts import TextRoutes
 from tunedock_serving.machine import Crew, this_machine
 
+# Enough for Java to compile the path that a request takes.
+_WARM_UP_CALLS = 40
+
 
 def serve_archive(
     path: Path, options: ServerOptions, name: str | None = None, digest: str | None = None, base: Path | None = None
@@ -85,7 +88,8 @@ async def _serve(
                 raise UserError(f"Cannot serve {path}: {failure}")
             workers = await backend.ready_workers()
             if not announced and workers == crew.workers:
-                facts = await backend.call("facts")
+                for _ in range(_WARM_UP_CALLS):
+                    facts = await backend.call("facts")
                 gateway.report(facts)
                 announced = gateway.answering = True
                 print(f"{facts['precision']} on {facts['device']}, {crew}", file=sys.stderr)

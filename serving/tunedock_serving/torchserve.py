@@ -24,6 +24,8 @@ EPOCH = "01/01/1980 00:00:00"
 """The creation time in every TorchServe manifest that is written, which keeps archives reproducible."""
 RESPONSE_TIMEOUT_SECONDS = 300
 _STARTUP_TIMEOUT_SECONDS = 1800
+# Huge pages for the weights, and no handing back of the memory that the next batch will need again.
+_ALLOCATOR = f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_threshold={2**28}"
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ async def running(scratch: Path, crew: Crew, precision: str) -> AsyncIterator[To
     process = await asyncio.create_subprocess_exec(
         find_java(),
         *("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Xmx512m"),
+        # Otherwise its first few thousand requests are interpreted, at twice the cost.
+        "-XX:CompileThresholdScaling=0.1",
         f"-Dmodel_server_home={home.parent}",
         f"-Djava.io.tmpdir={scratch}",
         f"-Dlog4j.configurationFile={Path(__file__).with_name('log4j2.xml').as_uri()}",
@@ -141,13 +145,17 @@ def _register(folder: Path, workers: int, precision: str) -> None:
 
 def _environment(scratch: Path, threads: int) -> dict[str, str]:
     inherited = {key: value for key, value in os.environ.items() if key != KEYS_VARIABLE and not key.startswith("TS_")}
-    return inherited | {
-        FAILURE_FILE_VARIABLE: str(scratch / "failure"),
-        "OMP_NUM_THREADS": str(threads),
-        "MKL_NUM_THREADS": str(threads),
-        "TOKENIZERS_PARALLELISM": "false",
-        "HF_HUB_OFFLINE": "1",
-    }
+    return (
+        {"GLIBC_TUNABLES": _ALLOCATOR}
+        | inherited
+        | {
+            FAILURE_FILE_VARIABLE: str(scratch / "failure"),
+            "OMP_NUM_THREADS": str(threads),
+            "MKL_NUM_THREADS": str(threads),
+            "TOKENIZERS_PARALLELISM": "false",
+            "HF_HUB_OFFLINE": "1",
+        }
+    )
 
 
 def _free_ports(count: int) -> list[int]:

@@ -52,6 +52,8 @@ class Worker:
         gc.enable()
 
     def handle(self, requests: list[dict[str, Any]], context: Any) -> list[bytes]:
+        # TorchServe's own lines about each request cost a millisecond to write and to parse, and nobody reads them.
+        logging.disable(logging.INFO)
         (request,) = requests
         method, arguments = from_json(request["body"])
         return [encode(getattr(self, method)(**arguments))]

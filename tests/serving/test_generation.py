@@ -1,11 +1,18 @@
 """Continuous batching against transformers' own `generate`."""
 
+import json
+import zipfile
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load, save
 
+from tests.support.commands import archive_of, edited_archive, package, refusal, release_with, tunedock, write_csv
 from tests.support.other_tasks import GENERATORS, save_tiny_generator
+from tunedock.release import Release
 from tunedock_serving.engine.decoder import Decoder
 from tunedock_serving.engine.writing import choose_token, split_at_stop
 from tunedock_training.models import open_model
@@ -54,3 +61,49 @@ def test_tokens_are_drawn_in_the_right_shares(temperature, top_p, shares):
     logits, random = torch.tensor([0.1, 0.6, 0.3]).log(), torch.Generator().manual_seed(0)
     drawn = [choose_token(logits, temperature, top_p, random) for _ in range(2000)]
     assert [drawn.count(token) / 2000 for token in range(3)] == pytest.approx(shares, abs=0.03)
+
+
+@pytest.fixture(scope="module", params=["lora", "qlora"])
+def adapted(request, tmp_path_factory):
+    """A run that has learnt one answer by heart, and the answer of its base model."""
+    folder = tmp_path_factory.mktemp(request.param)
+    base = save_tiny_generator(folder / "base")
+    write_csv(folder / "rows.csv", [(f"question {number}", "yes") for number in range(32)], ("prompt", "answer"))
+    data = {"train": "rows.csv", "prompt": "prompt", "answer": "answer"}
+    training = {"method": request.param, "steps": 10, "learning_rate": 0.02}
+    recipe = {"name": "writer", "task": "generation", "base_model": str(base), "data": data, "training": training}
+    (folder / "recipe.yaml").write_text(json.dumps(recipe))
+    tunedock("train", folder / "recipe.yaml", "--out", folder / "run")
+    return folder
+
+
+def figures(model, **options):
+    with open_model(str(model), **options) as generator:
+        return generator.run(PROMPTS).values
+
+
+@pytest.mark.parametrize("form", ["--adapter-only", "--no-adapter-only"])
+def test_either_form_of_archive_has_the_trained_adapter(adapted, form, tmp_path):
+    trained, served = figures(adapted / "run", reference=True), figures(package(adapted / "run", tmp_path, form))
+    np.testing.assert_allclose(served, trained, atol=1e-3)
+    assert np.abs(served - figures(adapted / "base")).max() > 0.2
+
+
+def test_adapters_share_one_base_archive_and_need_that_very_file(adapted, tmp_path):
+    first, second = (package(adapted / "run", tmp_path, "--adapter-only", "--name", name) for name in "ab")
+    (base,) = tmp_path.glob("base-*.mar")
+    assert Release.read(first).base_beside(first) == Release.read(second).base_beside(second) == base
+    assert "model/model.safetensors" not in zipfile.ZipFile(archive_of(first)).namelist()
+
+    with zipfile.ZipFile(archive_of(first)) as archive:
+        weights = load(archive.read("model/adapter_model.safetensors"))
+    fresh = save({name: weight * ("lora_A" in name) for name, weight in weights.items()})
+    renamed = save({name.replace("layers.1", "layers.9"): weight for name, weight in weights.items()})
+    for content, message in ((fresh, "fails its probes"), (renamed, "does not fit its base model")):
+        changed = release_with(second, edited_archive(first, {"model/adapter_model.safetensors": content}), tmp_path)
+        assert message in refusal("evaluate", changed, adapted / "rows.csv")
+
+    base.write_bytes(base.read_bytes()[:-1])
+    assert "is corrupt" in refusal("evaluate", first, adapted / "rows.csv")
+    base.unlink()
+    assert "holds only an adapter" in refusal("serve", first)

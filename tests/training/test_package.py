@@ -143,3 +143,17 @@ def test_predict_keeps_every_row_and_column_in_order(release, tmp_path):
 @pytest.mark.parametrize("model", ["no/such/folder", "missing.mar"])
 def test_a_missing_model_is_named(model):
     assert model in refusal("evaluate", model, REVIEWS)
+
+
+def test_a_model_below_the_recipes_minimum_is_not_packaged(base_model, tmp_path):
+    tunedock(
+        "train", write_recipe(tmp_path, base_model, steps=1), "--set=minimum_score=0.99", "--out", tmp_path / "run"
+    )
+    assert "below 0.99" in refusal("package", tmp_path / "run", "--out", tmp_path / "out")
+    assert list((tmp_path / "out").iterdir()) == []
+
+
+def test_a_multi_label_model_from_elsewhere_gives_every_label_over_a_half(tmp_path):
+    folder = save_tiny_model(tmp_path / "tags", labels=["a", "b", "c"], problem_type="multi_label_classification")
+    for row in predictions(package(folder, tmp_path / "out"), REVIEWS):
+        assert row["prediction"] == [label for label in "abc" if row[f"score_{label}"] >= 0.5]
