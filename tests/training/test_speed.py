@@ -8,11 +8,13 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import AutoModelForCausalLM
 
 from tests.support.commands import refusal, tunedock, write_recipe
 from tests.support.models import ARCHITECTURES, save_tiny_model
+from tests.support.other_tasks import save_tiny_generator
 from tunedock.recipe import load_recipe
-from tunedock_training.fitting import memory
+from tunedock_training.fitting import memory, speed
 from tunedock_training.fitting.batches import Passes
 from tunedock_training.fitting.locked import LockedOutputs, hold_still
 from tunedock_training.fitting.speed import drop, finish_first_token_only, speed_up
@@ -90,6 +92,17 @@ def test_devices_share_each_row_once_an_epoch_in_equally_many_passes(lengths, si
     assert sorted(row for each in passes for row in each["rows"]) == list(range(len(rows)))
     steps = sum(each["weight"] * rows.counts[each["rows"]].sum() for each in passes) / devices
     assert steps == pytest.approx(len(shares[0]) / accumulation)
+
+
+@pytest.mark.parametrize(("offset", "expected"), [(0, "auto"), (3000, "float32")])
+def test_a_model_that_rounding_would_spoil_trains_in_float32(tmp_path, monkeypatch, offset, expected):
+    monkeypatch.setattr(speed, "has_kernels", lambda _: True)
+    model = AutoModelForCausalLM.from_pretrained(base := save_tiny_generator(tmp_path / "base", "gpt_neox"))
+    # The layer norm takes this away again, and in 16 bits all else has been rounded off by then.
+    model.gpt_neox.layers[-1].mlp.dense_4h_to_h.bias.data += offset
+    model.save_pretrained(base)
+    recipe = load_recipe(write_recipe(tmp_path, base), ["task=generation"])
+    assert Workbench(recipe).settle(recipe.training, 1).precision == expected
 
 
 def trained(folder, base_model, name, **training):

@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 import tempfile
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.util import find_spec
@@ -123,7 +124,7 @@ def _on_this_machine(job: Job) -> None:
                         f"A worker failed {RESTARTS + 1} times, last with: {cause}. A worker that is killed may have "
                         "run out of memory. Run the same command again to resume."
                     ) from None
-                print(f"A worker failed ({cause}). Starting again from the last checkpoint.", file=sys.stderr)
+                print(f"\n{error}\nA worker failed. Starting again from the last checkpoint.", file=sys.stderr)
             finally:
                 for process in workers.processes:
                     process.kill()
@@ -195,10 +196,13 @@ def _work(job: Job) -> None:
 
 
 def _fit_together(job: Job) -> None:
-    if not torch.cuda.is_available():
-        os.environ.setdefault("DS_ACCELERATOR", "cpu")
-        # DeepSpeed builds a small extension with ninja, which pip puts beside Python.
-        os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
+    # accelerate and DeepSpeed use names that torch is retiring, which would be pointed out at every step.
+    warnings.filterwarnings("ignore", category=FutureWarning)
+    if job.recipe.training.strategy.startswith("zero") and not torch.cuda.is_available():
+        import deepspeed
+
+        # It would compile a way to talk through shared memory, and hang for good after a kill during that.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     if distributed.get_rank() == 0:
         remove_unfinished(job.folder)
     distributed.barrier()

@@ -75,11 +75,11 @@ def _train(bench: Workbench, recipe: Recipe, run: Run, data_digests: dict[str, s
 
 def _pinned(recipe: Recipe, training: Training, base: BaseModel, run: Run) -> Recipe:
     """The recipe as every worker, and a resumed run on any other machine, has to see it."""
-    batch_file = run.checkpoints / "batch.json"
-    if not batch_file.exists():
-        with replacing(batch_file) as partial:
-            partial.write_text(training.model_dump_json(include={"batch_size", "gradient_accumulation"}))
-    training = training.with_values(json.loads(batch_file.read_bytes()) | {"learning_rate": learning_rate(recipe)})
+    settled = run.checkpoints / "settled.json"
+    if not settled.exists():
+        with replacing(settled) as partial:
+            partial.write_text(training.model_dump_json(include={"batch_size", "gradient_accumulation", "precision"}))
+    training = training.with_values(json.loads(settled.read_bytes()) | {"learning_rate": learning_rate(recipe)})
     revision = None if Path(recipe.base_model).is_dir() else base.revision
     return recipe.model_copy(update={"training": training, "revision": revision})
 

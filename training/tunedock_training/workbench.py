@@ -1,11 +1,14 @@
 """A recipe's rows and base model, made ready once for any number of fits in this process."""
 
+import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import TrainerCallback, set_seed
 
 from tunedock.errors import UserError
@@ -24,6 +27,7 @@ from tunedock_training.tokenization import Encoded
 from tunedock_training.tracking import Tracker
 
 _TRIAL_CHECKS = 3
+_SAMPLE_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -60,13 +64,16 @@ class Workbench:
         return self._encoded
 
     def settle(self, training: Training, devices: int) -> Training:
-        """Raises whatever can be refused before training, and measures any `auto` setting."""
+        """Raises whatever can be refused before training, and measures the `auto` settings."""
         predictor = self.untrained(training)
         predictor.record_probes()  # Refuses an architecture that cannot be served in batches.
         train, _ = self.rows(predictor)
         if (data := self.task.recipe.data).test is not None:
             how_saved = data.model_dump(include={"delimiter", "encoding", "sheet"})
             self.test = self.task.read(predictor.manifest, data.test, how_saved)
+        if training.precision == "auto" and not self._bears_16_bits(predictor, train, choose_precision(training)):
+            print(f"{self.base.name} is too inexact in 16 bits, so it trains in float32.", file=sys.stderr)
+            training = training.with_values({"precision": "float32"})
         if "auto" in (training.batch_size, training.gradient_accumulation):
             self._make_fast(predictor, training, caching=False)
             training = settle_batch(self.task, predictor, train, training, devices)
@@ -92,6 +99,23 @@ class Workbench:
             _TRIAL_CHECKS if job.is_trial else 1,
             [*job.tracker.callbacks(), *callbacks],
         )
+
+    @torch.no_grad()
+    def _bears_16_bits(self, predictor: Predictor, rows: Encoded, dtype: torch.dtype) -> bool:
+        """Some models, such as the small Pythias, have values so large that rounding them spoils the loss."""
+        if dtype == torch.float32:
+            return True
+        sample = rows.lengths.argsort()[len(rows) // 2 :][:_SAMPLE_ROWS]
+
+        def rounded(**inputs: Any) -> Any:
+            with torch.autocast(predictor.device.type, dtype):
+                return predictor.model(**inputs)
+
+        exact, rough = (
+            float(self.task.step(predictor, model, rows, sample)[0]) / rows.counts[sample].sum()
+            for model in (predictor.model, rounded)
+        )
+        return math.isclose(exact, rough, rel_tol=0.02, abs_tol=0.05)
 
     @cached_property
     def _locked_outputs(self) -> LockedOutputs:

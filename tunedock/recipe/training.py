@@ -62,7 +62,7 @@ class Training(Schema):
     gradient_checkpointing: bool = False
     """Computes each layer again for the backward pass, which takes more time and far less memory."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the arithmetic in training. `auto` takes 16 bits where the processor or GPU has them."""
+    """Of the arithmetic in training. `auto` takes 16 bits where the hardware has them and the model bears them."""
     learning_rate: PositiveFloat | None = None
     """The peak of the cosine schedule. Unset, 5e-4 for adapters (2e-4 in a generator), 3e-5 for `full` and 2e-3 for
     `head`."""

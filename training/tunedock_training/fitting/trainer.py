@@ -51,7 +51,8 @@ class _Trainer(Trainer):
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         rows, passes = self._validation, self._passes
         assert rows is not None
-        model = (self.model_wrapped if self.is_deepspeed_enabled else self.model).eval()
+        model = self.model_wrapped if self.is_deepspeed_enabled else self.model
+        model.eval()
         order, size = rows.lengths.argsort(kind="stable"), self.args.per_device_train_batch_size
         batches = np.split(order, range(size, len(order), size))
         # Under ZeRO-3 every device has to make as many passes as the others.
