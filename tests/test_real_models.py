@@ -1,12 +1,14 @@
 """Published models, downloaded from the hub."""
 
 import json
+import re
+import shlex
 import subprocess
 
 import pytest
 from transformers import pipeline
 
-from tests.support.commands import package, predictions, tunedock, write_recipe
+from tests.support.commands import TUNEDOCK, package, predictions, tunedock, write_recipe
 from tests.support.models import REVIEWS, ROOT
 from tests.support.servers import started
 from tunedock_training.base_model import fetch_base_model
@@ -15,12 +17,16 @@ from tunedock_training.models import open_model
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
-def test_the_example_recipe_tells_good_from_bad(tmp_path):
-    with started("run", ROOT / "recipes" / "sentiment.yaml", cwd=tmp_path) as server:
-        body = '["The movie was so good", "The movie was so bad"]'
-        url = f"{server.wait_ready(seconds=300).url}/v1/models/sentiment:predict"
-        command = ["curl", "--noproxy", "*", "-H", "Content-Type: application/json", "-d", body, url]
-        good, bad = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+def test_the_readmes_commands_tell_good_from_bad(tmp_path):
+    readme = (ROOT / "README.md").read_text(encoding="utf-8").partition("\n## ")[0]
+    *steps, serve = (shlex.split(line, comments=True)[1:] for line in re.findall(r"(?m)^tunedock .*", readme))
+    (request,) = re.findall(r"(?m)^curl .*", readme)
+    (tmp_path / "recipes").symlink_to(ROOT / "recipes")
+    for step in steps:
+        subprocess.run([TUNEDOCK, *step], cwd=tmp_path, check=True)
+    with started(*serve, cwd=tmp_path) as server:
+        command = shlex.split(request.replace("http://127.0.0.1:8080", server.wait_ready(seconds=300).url))
+        good, bad = json.loads(subprocess.run([*command, "--noproxy", "*"], capture_output=True, check=True).stdout)
     assert good > 0.9 and bad < 0.1
 
 

@@ -3,6 +3,7 @@
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,11 +26,15 @@ from tunedock_training.evidence.verdicts import refuse_below_minimum
 from tunedock_training.gate import LEAST_ROWS, judge_archive, judge_variant
 from tunedock_training.models import base_of, has_adapter, is_archive, merge, open_model
 from tunedock_training.runs import Run
-from tunedock_training.scoring import held_out_rows, read_scored, run_texts, score_rows
+from tunedock_training.scoring import held_out_rows, read_scored, score_rows
+from tunedock_training.tasks.base import run_texts
 
 # The unmerged model is slow, and a faulty merge shows on far fewer texts than these.
 _COMPARED_TEXTS = 500
 _CALIBRATION_TEXTS = 64
+_SCRATCH = ".packaging-"
+# A scratch folder that has not changed for this long was left by a process that was killed.
+_ABANDONED_SECONDS = 24 * 3600
 
 
 def package_model(
@@ -48,7 +53,10 @@ def package_model(
         raise UserError(f"{source} is packaged already, or is no model. Pass a run, a model folder or a hub id.")
     run = Run(Path(source))
     out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".packaging-", dir=out) as temporary:
+    for left in out.glob(f"{_SCRATCH}*"):
+        if time.time() - left.stat().st_mtime > _ABANDONED_SECONDS:
+            shutil.rmtree(left, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=out) as temporary:
         scratch = Path(temporary)
         folder = scratch / "contents" / MODEL_FOLDER
         with open_model(source, task=task, reference=True) as trained:

@@ -1,6 +1,7 @@
 """The command line, and how it ends. A command imports its part only when it runs, so help and errors are quick."""
 
 import argparse
+import errno
 import os
 import shlex
 import sys
@@ -37,10 +38,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         sys.stdout = None  # The reader, such as `head`, has what it wanted: do not flush at exit.
         return 141
-    except OSError as error:
-        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
     except KeyboardInterrupt:
         return 130
+    except Exception as error:
+        # torch, safetensors and tokenizers each report a full disk with an exception of their own.
+        if os.strerror(errno.ENOSPC) in str(error):
+            message = f"a disk is full ({error}). Free some space here or in TMPDIR, and run the command again."
+        elif isinstance(error, OSError):
+            message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+        else:
+            raise
     else:
         return 0
     print(f"error: {message}", file=sys.stderr)
