@@ -8,10 +8,11 @@ import zipfile
 import pytest
 
 from tests.support.azure_mocks import ENDPOINT_KEY, WORKSPACE
-from tests.support.commands import archive_of, package, refusal, tunedock
+from tests.support.commands import archive_of, package, refusal, tunedock, write_recipe
 from tests.support.fake_storage import FakeContainer
 from tests.support.fake_workspace import ENDPOINT, FakeWorkspace
 from tests.support.loopback import TOKEN, Reply, Service, serving, storage_error, write_program
+from tests.support.models import REVIEWS
 from tunedock.errors import UserError
 from tunedock.release import base_path
 from tunedock_infra.azureml import download
@@ -75,6 +76,12 @@ def test_the_same_data_is_the_same_version_and_comes_back_with_its_format(azure)
     assert (path.name, path.read_bytes()) == ("reviews.csv.gz", CONTENT)
     azure.blobs.requests.clear()
     assert download_asset("azureml:reviews:2", "data") == path and azure.blobs.requests == []
+
+
+def test_a_recipe_can_name_registered_data(azure, tmp_path, base_model):
+    recipe, reference = write_recipe(tmp_path, base_model), azure.register(REVIEWS.read_bytes(), "reviews.csv")
+    reports = [tunedock("check", recipe, "--json", *more) for more in ([], ["--set", f"data.train={reference}"])]
+    assert json.loads(reports[0])["labels"] == json.loads(reports[1])["labels"]
 
 
 def test_package_takes_a_registered_model(azure, tmp_path, release):
