@@ -1,5 +1,6 @@
 """A stack's settings."""
 
+from os.path import normpath
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -12,6 +13,7 @@ from tunedock_infra.azure.machines import check_vm_size
 from tunedock_infra.azureml.config import AzureMlTarget, RegistryConfig
 from tunedock_infra.azureml.instances import INSTANCES
 from tunedock_infra.fields import HostName, Range, Text, matching
+from tunedock_infra.jobs.config import KUBERNETES_ONLY, TrainingConfig
 
 Replicas = Annotated[int, Field(ge=1, le=1000)]
 StoreAddress = Annotated[
@@ -105,6 +107,13 @@ class StackConfig(Schema):
     """Where to copy an archive from if it is neither in this stack's store nor on this machine."""
     models: dict[Name, ModelConfig] = Field(default_factory=dict)
     """The models to serve, each under the name that it gets in URLs."""
+    training: TrainingConfig | None = None
+    """For `tunedock train --on`. On Azure, a pool with `training: true` is enough."""
+
+    @property
+    def jobs(self) -> TrainingConfig | None:
+        """The settings for training, if this stack trains."""
+        return self.training or (TrainingConfig() if self.azure and self.azure.training_pool else None)
 
     @property
     def existing_workspace(self) -> str | None:
@@ -125,3 +134,30 @@ class StackConfig(Schema):
         if self.azureml and self.namespace:
             raise ValueError("the target is azureml, so namespace has no effect; remove it")
         return self
+
+    @model_validator(mode="after")
+    def _check_training(self) -> Self:
+        if self.training is None:
+            return self
+        if self.kubernetes:
+            _check_training_store(self.training, self.kubernetes)
+        elif not self.azure:
+            raise ValueError("training needs the target azure or kubernetes; remove it")
+        elif not self.azure.training_pool:
+            raise ValueError("training needs a pool of its own; add one under azure.pools, with `training: true`")
+        elif given := [key for key in KUBERNETES_ONLY if key in self.training.model_fields_set]:
+            raise ValueError(f"training.{given[0]} has no effect on the azure target; remove it")
+        return self
+
+
+def _check_training_store(training: TrainingConfig, target: KubernetesTarget) -> None:
+    """Jobs must not write to the archives, and models must not read the training data."""
+    if training.image is None or training.store is None:
+        raise ValueError("on the kubernetes target, training.image and training.store are required; add them")
+    here = [folder.expanduser().resolve() for folder in (training.store, target.store)]
+    on_nodes = [
+        Path(normpath(given or local))
+        for given, local in zip((training.store_on_nodes, target.store_on_nodes), here, strict=True)
+    ]
+    if any(jobs.is_relative_to(archives) or archives.is_relative_to(jobs) for jobs, archives in (here, on_nodes)):
+        raise ValueError("training.store overlaps kubernetes.store; name a folder beside it")

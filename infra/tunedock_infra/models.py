@@ -108,10 +108,13 @@ def _place_on_azure(name: str, config: ModelConfig, azure: AzureTarget) -> Model
     key = f"models.{name}"
     if config.exposure == "public" and has_reserved_word(name):
         raise UserError(f"{key}: {_RESERVED}")
-    suitable = [each for each, pool in azure.pools.items() if config.gpu in (None, pool.machine.gpus > 0)]
+    if config.pool and config.pool == azure.training_pool:
+        raise UserError(f"{key}.pool: the pool {config.pool} is kept for training. Name another.")
+    serving = {each: pool for each, pool in azure.pools.items() if not pool.training}
+    suitable = [each for each, pool in serving.items() if config.gpu in (None, pool.machine.gpus > 0)]
     pool = config.pool or (suitable[0] if len(suitable) == 1 else None if suitable else SYSTEM_POOL)
     if pool is None or pool not in azure.all_pools:
-        raise UserError(f"{key}.pool: name one of the pools: {', '.join(azure.all_pools)}.")
+        raise UserError(f"{key}.pool: name one of the pools: {', '.join([SYSTEM_POOL, *serving])}.")
     has_gpu = azure.all_pools[pool].machine.gpus > 0
     if config.gpu not in (None, has_gpu):
         raise UserError(

@@ -8,9 +8,10 @@ from tunedock_infra.kubernetes.cluster import Cluster
 from tunedock_infra.kubernetes.existing import existing_cluster
 from tunedock_infra.kubernetes.model import ServedModel
 from tunedock_infra.kubernetes.namespace import ServingNamespace
+from tunedock_infra.kubernetes.training import TrainingNamespace
 from tunedock_infra.outputs import export_access
 from tunedock_infra.resources import ApiKey, Archives, Authority
-from tunedock_infra.settings import Settings, read_api_keys, read_certificate, read_settings
+from tunedock_infra.settings import Settings, read_api_keys, read_certificate, read_hub_token, read_settings
 
 
 def main() -> None:
@@ -28,7 +29,7 @@ def main() -> None:
 
 
 def _serve_on_cluster(settings: Settings) -> None:
-    keys, certificate = read_api_keys(), read_certificate()
+    keys, certificate, hub_token = read_api_keys(), read_certificate(), read_hub_token()
     cluster = _cluster(settings)
     for model in settings.workloads:
         if model.config.rollout == "replace" and model.config.replicas == 1:
@@ -48,6 +49,10 @@ def _serve_on_cluster(settings: Settings) -> None:
     pulumi.export("api_key", keys[0])
     pulumi.export("urls", {name: model.url for name, model in served.items()})
     export_access(settings, cluster)
+    if (jobs := settings.config.jobs) and cluster.training:
+        # No stack's own namespace gets two hyphens together from its name.
+        name = f"{settings.namespace}--training"
+        pulumi.export("training", TrainingNamespace(name, jobs, cluster.training, cluster.provider, hub_token).site)
 
 
 def _cluster(settings: Settings) -> Cluster:

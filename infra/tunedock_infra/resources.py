@@ -88,11 +88,18 @@ class Traffic(dynamic.Resource, module="tunedock", name="Traffic"):
 
 
 class Image(dynamic.Resource, module="tunedock", name="Image"):
-    """The serving image for `cpu` or `gpu`, in a container registry."""
+    """The serving image for `cpu` or `gpu`, or with `extras` the training image, in a container registry."""
 
-    def __init__(self, device: str, image: str, registry_id: pulumi.Input[str], opts: pulumi.ResourceOptions) -> None:
-        properties = {"device": device, "image": image, "registry_id": registry_id}
-        super().__init__(providers.ImageProvider(), device, properties, opts)
+    def __init__(
+        self,
+        device: str,
+        image: str,
+        registry_id: pulumi.Input[str],
+        opts: pulumi.ResourceOptions,
+        extras: str | None = None,
+    ) -> None:
+        properties = {"device": device, "image": image, "registry_id": registry_id, "extras": extras}
+        super().__init__(providers.ImageProvider(), "training" if extras else device, properties, opts)
 
 
 class ApiKey(dynamic.Resource, module="tunedock", name="ApiKey"):

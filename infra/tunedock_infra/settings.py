@@ -17,7 +17,7 @@ from tunedock_infra.config import StackConfig
 from tunedock_infra.models import Model, load_model
 
 # Pulumi hands over a secret inside an object as plain text, so each of these is a setting of its own.
-SECRETS = ("api_keys", "tls_certificate", "tls_key")
+SECRETS = ("api_keys", "tls_certificate", "tls_key", "hub_token")
 _MINIMUM_KEY_LENGTH = 16
 
 
@@ -58,6 +58,8 @@ def parse_settings(stack: str, values: Mapping[str, object]) -> Settings:
     decoded = {key: _decode(value) for key, value in values.items() if key not in SECRETS and value not in ("", None)}
     config = StackConfig.parse(decoded, f"Pulumi.{stack}.yaml")
     settings = Settings(stack, config, [load_model(name, config) for name in config.models])
+    if values.get("hub_token") and not config.jobs:
+        raise UserError("hub_token is for training jobs, and this stack runs none. Remove it.")
     if config.azure:
         check_capacity(config.azure, settings.workloads)
     if config.azureml:
@@ -90,6 +92,11 @@ def read_certificate() -> KeyPair | None:
     if certificate is None or key is None:
         raise UserError("tls_certificate and tls_key go together. Set both, or neither to have certificates made.")
     return check_pair(KeyPair(certificate, key))
+
+
+def read_hub_token() -> pulumi.Output[str] | None:
+    token = _read_secret("hub_token")
+    return pulumi.Output.secret(token.strip()) if token else None
 
 
 def _read_secret(name: str) -> str | None:

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Builds serving/Dockerfile into an image archive, with no Docker daemon and no registry.
+# Builds the serving and training images into an OCI folder, with no Docker daemon and no registry.
 # In place of python:slim it starts from Debian with conda-forge's Python and CPU build of torch.
 #
-#   build-image.sh TAG ARCHIVE
+#   build-image.sh SERVING_TAG TRAINING_TAG FOLDER
 set -euo pipefail
-tag=$1 archive=$2
+serving=$1 training=$2 folder=$3
 torch=$(sed -nE 's/^torch==([0-9.]+).*/\1/p' constraints.txt)
 base=localhost/tunedock-test-base:$torch
 
@@ -19,7 +19,12 @@ if ! buildah inspect --type image "$base" >/dev/null 2>&1; then
   buildah commit --quiet --rm "$working" "$base" >/dev/null
 fi
 
-# The mount lets pip trust whatever this machine trusts, such as a package mirror.
-buildah build --quiet --isolation chroot --pull-never --layers --build-arg "BASE=$base" --tag "$tag" \
-  --volume /etc/ssl/certs/ca-certificates.crt:/opt/python/ssl/cacert.pem:ro --file serving/Dockerfile . >/dev/null
-buildah push --quiet "$tag" "docker-archive:$archive:$tag"
+# build PART BASE TAG. The mount lets pip trust whatever this machine trusts, such as a package mirror.
+build() {
+  buildah build --quiet --isolation chroot --pull-never --layers --build-arg "BASE=$2" --tag "$3" \
+    --volume /etc/ssl/certs/ca-certificates.crt:/opt/python/ssl/cacert.pem:ro --file "$1/Dockerfile" . >/dev/null
+  buildah push --quiet --disable-compression "$3" "oci:$folder:$3"
+}
+build serving "$base" "$serving"
+# On top of the serving image, most of what it needs is installed already.
+build training "$serving" "$training"

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Runs a command beside a real one-node Kubernetes cluster, with KUBECONFIG set and an image loaded.
+# Runs a command beside a real one-node Kubernetes cluster, with KUBECONFIG set and some images loaded.
 # Both live in new network, mount and PID namespaces, so they reach nothing outside and end together.
 #
-#   one-node.sh STATE_FOLDER IMAGE_ARCHIVE COMMAND...
+#   one-node.sh STATE_FOLDER OCI_FOLDER COMMAND...
 set -euo pipefail
 [ $$ -eq 1 ] || exec unshare --net --mount --pid --fork --kill-child --mount-proc "$0" "$@"
-state=$(realpath "$1") image=$(realpath "$2")
+state=$(realpath "$1") images=$(realpath "$2")
 shift 2
 node=10.88.0.1
 export KUBECONFIG=$state/kubeconfig
@@ -99,6 +99,9 @@ import_pause_image() {
 start() {
   local client=(--kubeconfig kubeconfig)
   daemon containerd --config containerd.toml
+  await ctr version
+  tar --create --directory "$images" . | ctr --namespace k8s.io images import - >/dev/null &
+  local importing=$!
   daemon etcd --data-dir etcd
   daemon kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address $node --cert-dir certificates \
     --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range 10.96.0.0/24 \
@@ -112,7 +115,7 @@ start() {
   daemon kubelet "${client[@]}" --hostname-override node --node-ip $node --config kubelet.yaml \
     --root-dir "$state/kubelet"
   import_pause_image
-  ctr --namespace k8s.io images import "$image" >/dev/null
+  wait $importing
   await kubectl wait --for condition=Ready --timeout 1s node/node
   await kubectl get serviceaccount default
 }

@@ -149,7 +149,7 @@ def test_a_bad_archive_fails_up_with_the_cause_while_the_old_one_serves(
         bad = release_with(release, archive_of(release).read_bytes()[:50_000], tmp_path)
     else:
         bad = with_other_weights(release, second_release, tmp_path)
-    stack.use(bad, replicas=2, rollout_timeout_seconds=60)
+    stack.use(bad, replicas=2, rollout_timeout_seconds=30)
     with stack.load() as outcomes, pytest.raises(CommandError, match=cause):
         stack.up()
     assert set(outcomes) == {digest_of(second_release)}, outcomes

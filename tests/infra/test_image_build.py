@@ -49,16 +49,17 @@ def registry(tmp_path, monkeypatch):
         yield registry
 
 
-def test_a_build_is_awaited_and_gets_all_that_the_dockerfile_copies_and_no_more(registry):
-    build_image(REGISTRY, "gpu", image_name("gpu"))
-    assert registry.statuses == [] and registry.run["imageNames"] == [image_name("gpu")]
+@pytest.mark.parametrize(("part", "extras"), [("serving", None), ("training", "train,ray")])
+def test_a_build_is_awaited_and_gets_all_that_the_dockerfile_copies_and_no_more(registry, part, extras):
+    build_image(REGISTRY, "gpu", image_name("gpu", extras), extras)
+    assert registry.statuses == [] and registry.run["imageNames"] == [image_name("gpu", extras)]
     assert (registry.run["type"], registry.run["sourceLocation"]) == ("DockerBuildRequest", "source/1.tar.gz")
     with tarfile.open(fileobj=io.BytesIO(registry.source)) as source:
         sent, dockerfile = set(source.getnames()), source.extractfile(registry.run["dockerFilePath"]).read().decode()
     copied = [path for line in re.findall(r"(?m)^COPY ([^-].*) \S+$", dockerfile) for path in line.split()]
     present = [file for path in copied for file in (image_build.SOURCE / path, *(image_build.SOURCE / path).rglob("*"))]
     files = [path for path in present if path.is_file() and "__pycache__" not in path.parts]
-    assert sent == {path.relative_to(image_build.SOURCE).as_posix() for path in files} | {"serving/Dockerfile"}
+    assert sent == {path.relative_to(image_build.SOURCE).as_posix() for path in files} | {f"{part}/Dockerfile"}
     assert all(f"ARG {argument['name']}" in dockerfile for argument in registry.run["arguments"])
 
 

@@ -9,6 +9,7 @@ from tunedock_infra.azure.machines import MACHINES
 from tunedock_infra.azureml.config import AzureMlTarget, RegistryConfig
 from tunedock_infra.azureml.instances import INSTANCES
 from tunedock_infra.config import Canary, KubernetesTarget, ModelConfig, StackConfig
+from tunedock_infra.jobs.config import TrainingConfig
 from tunedock_infra.settings import SECRETS
 
 TABLES = {
@@ -19,6 +20,7 @@ TABLES = {
     "`azure`": AzureTarget,
     "`azure.pools.NAME`": Pool,
     "`azureml`": AzureMlTarget,
+    "`training`": TrainingConfig,
     "`registry`": RegistryConfig,
 }
 

@@ -85,3 +85,11 @@ def filled_in(stack_name):
     config = {key.removeprefix("tunedock:"): value for key, value in config.items()}
     config["models"]["sentiment"]["release"] = "releases/sentiment.json"
     return config | {"azure": config["azure"] | REQUIRED}
+
+
+def with_training_pool(pool=None, **training):
+    """The shipped dev stack with no models, and up to two nodes of four GPUs for training."""
+    config = filled_in("dev") | {"models": {}} | ({"training": training} if training else {})
+    usual = {"vm_size": "Standard_NC64as_T4_v3", "spot": True, "training": True}
+    config["azure"]["pools"]["train"] = usual | (pool or {})
+    return config

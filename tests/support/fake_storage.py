@@ -49,10 +49,14 @@ class FakeShare(Service):
             return storage_error(400, "MissingRequiredHeader")
         path, operation = self.folder / request.path.removeprefix("/models").lstrip("/"), request.query.get("comp")
         if operation == "list":
-            return self._list()
+            return self._list(path)
+        if request.query.get("restype") == "directory":
+            return self._directory(request, path)
         if operation == "rename":
             return self._rename(request, path)
         if (request.method, operation) == ("PUT", None):
+            if not path.parent.is_dir():
+                return storage_error(404, "ParentNotFound")
             # As on Azure, a new file has its whole size at once.
             path.write_bytes(b"")
             os.truncate(path, int(request.headers["x-ms-content-length"]))
@@ -77,11 +81,24 @@ class FakeShare(Service):
     def _rename(self, request, path):
         if path.exists() and request.headers["x-ms-file-rename-replace-if-exists"] != "true":
             return storage_error(409, "ResourceAlreadyExists")
-        (self.folder / unquote(request.headers["x-ms-file-rename-source"].rpartition("/")[2])).replace(path)
+        (self.folder / unquote(request.headers["x-ms-file-rename-source"].partition("/models/")[2])).replace(path)
         return Reply(headers=_properties(path))
 
-    def _list(self):
+    def _directory(self, request, path):
+        if request.method == "PUT":
+            path.mkdir()
+            return Reply(201, headers=_properties(path))
+        if not path.is_dir():
+            return storage_error(404, "ResourceNotFound")
+        if request.method == "DELETE":
+            path.rmdir()
+            return Reply(202)
+        return Reply(headers=_properties(path))
+
+    def _list(self, folder):
         def entry(path):
+            if path.is_dir():
+                return f"<Directory><Name>{path.name}</Name><Properties/></Directory>"
             written = f"{datetime.fromtimestamp(path.stat().st_mtime, UTC):%Y-%m-%dT%H:%M:%S.%f}0Z"
             return (
                 f"<File><Name>{path.name}</Name><Properties><Content-Length>{path.stat().st_size}</Content-Length>"
@@ -89,7 +106,7 @@ class FakeShare(Service):
                 f"<Last-Modified>{_properties(path)['Last-Modified']}</Last-Modified></Properties></File>"
             )
 
-        entries = "".join(map(entry, self.folder.iterdir()))
+        entries = "".join(map(entry, folder.iterdir()))
         body = (
             f"<?xml version='1.0'?><EnumerationResults ServiceEndpoint='{self.origin}/' ShareName='models' "
             f"DirectoryPath=''><Entries>{entries}</Entries><NextMarker/></EnumerationResults>"

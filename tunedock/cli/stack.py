@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from tunedock.cli import jobs
 from tunedock.cli.parts import Commands, show
 from tunedock.errors import UserError
 
@@ -24,6 +25,8 @@ def add_commands(commands: Commands) -> None:
     parser = commands.add(prune, _stack_argument, extra="infra")
     parser.add_argument("--older-than", type=int, default=30, metavar="DAYS", help="default: %(default)s")
     parser.add_argument("--yes", action="store_true", help="remove the files; without it they are only listed")
+
+    jobs.add_commands(commands)
 
 
 def _stack_argument(parser: ArgumentParser) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from tunedock.errors import UserError
 from tunedock_infra.azure.config import AzureTarget, Pool
+from tunedock_infra.azure.machines import Machine
 from tunedock_infra.kubernetes import sizing
 from tunedock_infra.models import Model
 
@@ -40,6 +41,11 @@ def nodes_needed(pool: Pool, models: Sequence[Model], surging: Model | None = No
     return max((math.ceil(round(sum(each), 6)) for each in shares), default=0)
 
 
+def usable(machine: Machine) -> tuple[float, float]:
+    """The cores and GiB of a node that pods can have."""
+    return machine.cores - _RESERVED_CORES, machine.memory_gib * _USABLE_MEMORY
+
+
 def cores_by_quota(azure: AzureTarget) -> Counter[str]:
     """The cores that each of the subscription's quotas has to allow, with every pool full and being patched."""
     cores: Counter[str] = Counter()
@@ -52,9 +58,10 @@ def cores_by_quota(azure: AzureTarget) -> Counter[str]:
 
 def _shares_of_node(model: Model, pool: Pool) -> tuple[float, float, float]:
     machine = pool.machine
+    cores, memory_gib = usable(machine)
     return (
-        sizing.cores(model) / (machine.cores - _RESERVED_CORES),
-        sizing.memory_mib(model) / (machine.memory_gib * 1024 * _USABLE_MEMORY),
+        sizing.cores(model) / cores,
+        sizing.memory_mib(model) / (memory_gib * 1024),
         1 / (machine.gpus * pool.time_slices) if machine.gpus else 0,
     )
 

@@ -56,6 +56,8 @@ class Pool(Schema):
     """How many pods share each GPU. Nothing keeps them from each other's memory."""
     spare_node: bool = True
     """Patching adds a node before it drains one. Turn it off if there is no quota for that node."""
+    training: bool = False
+    """Keeps the pool for `tunedock train --on`."""
 
     @property
     def machine(self) -> Machine:
@@ -67,6 +69,8 @@ class Pool(Schema):
             raise ValueError(f"min_nodes ({self.min_nodes}) is above max_nodes ({self.max_nodes}); lower it")
         if self.time_slices > 1 and not self.machine.gpus:
             raise ValueError(f"time_slices shares a GPU, and {self.vm_size} has none; remove it")
+        if self.time_slices > 1 and self.training:
+            raise ValueError("a training job needs whole GPUs; remove time_slices")
         return self
 
 
@@ -117,10 +121,16 @@ class AzureTarget(AzureAccount):
     def all_pools(self) -> dict[str, Pool]:
         return {SYSTEM_POOL: self.system_pool, **self.pools}
 
+    @property
+    def training_pool(self) -> str | None:
+        return next((name for name, pool in self.pools.items() if pool.training), None)
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if SYSTEM_POOL in self.pools:
             raise ValueError(f"the pool name {SYSTEM_POOL!r} is taken; choose another")
+        if sum(pool.training for pool in self.pools.values()) > 1:
+            raise ValueError("several pools have `training: true`; keep it on one")
         if self.system_pool.machine.gpus:
             raise ValueError("system_vm_size has a GPU, which system pods cannot use; put it under pools")
         if self.network.prefixlen > 24 or self.network.overlaps(POD_RANGE) or self.network.overlaps(SERVICE_RANGE):

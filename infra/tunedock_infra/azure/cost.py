@@ -16,12 +16,13 @@ _STORE_PER_GIB, _ZONAL_STORE_PER_GIB = 0.16, 0.2
 def monthly_dollars(azure: AzureTarget, workloads: Sequence[Model]) -> tuple[int, int]:
     """With each pool as small as its models allow, and with each full."""
     addresses = 1 + sum(model.config.exposure == "public" for model in workloads)
+    shares = 2 if azure.training_pool else 1
     low = high = (
         _REGISTRY
         + _LOAD_BALANCER
         + _PUBLIC_ADDRESS * addresses
         + _STANDARD_TIER * (azure.tier == "Standard")
-        + azure.store_gib * (_ZONAL_STORE_PER_GIB if azure.zones else _STORE_PER_GIB)
+        + shares * azure.store_gib * (_ZONAL_STORE_PER_GIB if azure.zones else _STORE_PER_GIB)
     )
     for name, pool in azure.all_pools.items():
         fewest = max(pool.min_nodes, nodes_needed(pool, [model for model in workloads if model.config.pool == name]))

@@ -20,7 +20,9 @@ def pool_labels(name: str) -> dict[str, str]:
 
 def pool_taints(pool: Pool) -> dict[str, str]:
     """AKS adds the spot taint by itself. Naming it keeps a refresh from seeing a change."""
-    return ({GPU: "present"} if pool.machine.gpus else {}) | ({_SPOT: "spot"} if pool.spot else {})
+    taints = ({GPU: "present"} if pool.machine.gpus else {}) | ({_SPOT: "spot"} if pool.spot else {})
+    # Any other pod would keep a node from being removed.
+    return taints | ({"tunedock/training": "only"} if pool.training else {})
 
 
 def pool_properties(name: str, pool: Pool, zones: Sequence[int], subnet: pulumi.Input[str]) -> dict[str, Any]:

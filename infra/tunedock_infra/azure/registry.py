@@ -1,4 +1,4 @@
-"""The container registry, and the serving images that are built in it."""
+"""The container registry, and the images that are built in it."""
 
 from collections.abc import Iterable
 
@@ -35,6 +35,12 @@ class Registry(Component):
             device: [] if given else [Image(device, tag, registry.id, self.child)] for device, tag in self.tags.items()
         }
         self.register_outputs({})
+
+    def build_training_image(self, device: str, extras: str) -> pulumi.Output[str]:
+        """The address is known only once the build has succeeded."""
+        tag = image_name(device, extras)
+        build = Image(device, tag, self._registry.id, self.child, extras)
+        return pulumi.Output.all(self.server, build.id).apply(lambda known: f"{known[0]}/{tag}")
 
     def admit(self, identity: pulumi.Input[str], name: str | None = None) -> pulumi.Resource:
         """Lets a managed identity pull."""

@@ -1,4 +1,4 @@
-"""The file share that is the store, and how nodes mount it."""
+"""A file share that is a store, and how nodes mount it."""
 
 from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Network
@@ -13,25 +13,24 @@ from tunedock_infra.azure.scope import Component, Role, Scope, name_of
 from tunedock_infra.kubernetes.pod import USER
 
 _DRIVER = "file.csi.azure.com"
-_MOUNT_OPTIONS = [
-    f"uid={USER}",
-    f"gid={USER}",
-    "dir_mode=0555",
-    "file_mode=0444",
-    "cache=strict",
-    "nosharesock",
-    "nobrl",
-]
+_OWNER, _PROTOCOL = [f"uid={USER}", f"gid={USER}"], ["cache=strict", "nosharesock", "nobrl"]
+_MOUNT_OPTIONS = [*_OWNER, "dir_mode=0555", "file_mode=0444", *_PROTOCOL]
+# With no cached attributes, one node of a job sees at once the checkpoint that another wrote.
+_TRAINING_MOUNT_OPTIONS = [*_OWNER, "dir_mode=0755", "file_mode=0644", *_PROTOCOL, "actimeo=0"]
 
 
 class FileStore(Component):
+    """The archives' store."""
+
+    ACCOUNT, SHARE, FOR_JOBS = "tunedock", "models", False
+
     def __init__(self, scope: Scope[AzureTarget], network: Network) -> None:
         super().__init__("store", scope)
         self._scope = scope
         target = scope.target
         kept = pulumi.ResourceOptions(parent=self, retain_on_delete=target.protect_data)
         account = storage.StorageAccount(
-            "tunedock",
+            self.ACCOUNT,
             resource_group_name=scope.group,
             kind="FileStorage",
             sku={"name": "Premium_ZRS" if target.zones else "Premium_LRS"},
@@ -58,17 +57,17 @@ class FileStore(Component):
             opts=kept,
         )
         share = storage.FileShare(
-            "models",
+            self.SHARE,
             resource_group_name=scope.group,
             account_name=self._account,
-            share_name="models",
+            share_name=self.SHARE,
             share_quota=target.store_gib,
             enabled_protocols="SMB",
             opts=kept.merge(pulumi.ResourceOptions(depends_on=[service])),
         )
         self._share = name_of(share)
         writers = scope.grant_each(Role.FILE_WRITER, target.admins, account.id, self.child)
-        scope.grant_each(Role.FILE_READER, target.store_readers, account.id, self.child)
+        scope.grant_each(Role.FILE_READER, [] if self.FOR_JOBS else target.store_readers, account.id, self.child)
         # Whatever uses the address waits for the roles.
         parts = pulumi.Output.all(self._account, self._share, *(role.urn for role in writers))
         self.url = parts.apply(lambda names: f"https://{names[0]}.file.core.windows.net/{names[1]}")
@@ -81,10 +80,11 @@ class FileStore(Component):
         keys = storage.list_storage_account_keys_output(
             account_name=self._account, resource_group_name=group, opts=pulumi.InvokeOutputOptions(parent=self)
         )
-        # The key opens the share for writing, so it is kept out of the models' namespace.
+        name, mount_options = f"{self.ACCOUNT}-store", _TRAINING_MOUNT_OPTIONS if self.FOR_JOBS else _MOUNT_OPTIONS
+        # The key opens the whole share for writing, so it is kept out of the pods' namespace.
         secret = k8s.core.v1.Secret(
-            "tunedock-store",
-            metadata={"name": "tunedock-store", "namespace": "kube-system"},
+            name,
+            metadata={"name": name, "namespace": "kube-system"},
             string_data={
                 "azurestorageaccountname": self._account,
                 "azurestorageaccountkey": pulumi.Output.secret(keys.keys.apply(lambda found: found[0].value)),
@@ -93,25 +93,31 @@ class FileStore(Component):
         )
         share = {"resourceGroup": group, "storageAccount": self._account, "shareName": self._share}
         storage_class = k8s.storage.v1.StorageClass(
-            "tunedock-store",
+            name,
             provisioner=_DRIVER,
             parameters=share,
-            mount_options=_MOUNT_OPTIONS,
+            mount_options=mount_options,
             # With Delete, removing a claim would delete the share.
             reclaim_policy="Retain",
             volume_binding_mode="Immediate",
             opts=options,
         )
         return storage_class.metadata.name, {
-            "mount_options": _MOUNT_OPTIONS,
+            "mount_options": mount_options,
             "csi": {
                 "driver": _DRIVER,
                 "volume_handle": pulumi.Output.format("{}#{}#{}", group, self._account, self._share),
                 "volume_attributes": share,
-                "read_only": True,
+                "read_only": not self.FOR_JOBS,
                 "node_stage_secret_ref": {"name": secret.metadata.name, "namespace": "kube-system"},
             },
         }
+
+
+class TrainingStore(FileStore):
+    """In an account of its own, so that no mount, key or role for one store opens the other."""
+
+    ACCOUNT, SHARE, FOR_JOBS = "training", "training", True
 
 
 def firewall(allowed_from: Sequence[IPv4Network] | None) -> storage.NetworkRuleSetArgsDict:

@@ -5,7 +5,8 @@ import hashlib
 import pulumi
 
 from tunedock_infra.azure.aks import Aks
-from tunedock_infra.azure.config import AzureTarget
+from tunedock_infra.azure.capacity import usable
+from tunedock_infra.azure.config import AzureTarget, Pool
 from tunedock_infra.azure.cost import describe_cost
 from tunedock_infra.azure.device_plugin import device_plugin
 from tunedock_infra.azure.monitoring import Monitoring
@@ -13,8 +14,9 @@ from tunedock_infra.azure.network import Network
 from tunedock_infra.azure.pools import node_pool, pool_labels, pool_taints
 from tunedock_infra.azure.registry import Registry
 from tunedock_infra.azure.scope import Scope
-from tunedock_infra.azure.storage import FileStore
-from tunedock_infra.kubernetes.cluster import Cluster, LoadBalancer, Placement
+from tunedock_infra.azure.storage import FileStore, TrainingStore
+from tunedock_infra.jobs.site import Nodes
+from tunedock_infra.kubernetes.cluster import Cluster, LoadBalancer, Placement, TrainingPlace
 from tunedock_infra.models import Model
 from tunedock_infra.settings import Settings
 
@@ -53,6 +55,13 @@ def azure_cluster(target: AzureTarget, settings: Settings) -> Cluster:
     pulumi.export("network_id", network.network.id)
     pulumi.export("registry", registry.server)
     storage_class, volume_source = store.attach(aks.provider)
+    training = None
+    if (jobs := settings.config.jobs) and target.training_pool:
+        nodes = _training_nodes(target.training_pool, target.pools[target.training_pool])
+        image = jobs.image or registry.build_training_image("gpu" if nodes.gpus else "cpu", jobs.extras)
+        share = TrainingStore(scope, network)
+        share_class, share_source = share.attach(aks.provider)
+        training = TrainingPlace(share.url, share_source, image, nodes, share_class)
     return Cluster(
         provider=aks.provider,
         store=store.url,
@@ -67,6 +76,20 @@ def azure_cluster(target: AzureTarget, settings: Settings) -> Cluster:
         metrics_namespace="kube-system",
         kubeconfig=aks.kubeconfig,
         prometheus=monitoring.prometheus if monitoring else None,
+        training=training,
+    )
+
+
+def _training_nodes(name: str, pool: Pool) -> Nodes:
+    cores, memory_gib = usable(pool.machine)
+    return Nodes(
+        labels=pool_labels(name),
+        taints=list(pool_taints(pool)),
+        gpus=pool.machine.gpus,
+        cores=cores,
+        # The rest is for the pod that submits a job to Ray.
+        memory_gib=memory_gib - 0.25,
+        most=pool.max_nodes,
     )
 
 

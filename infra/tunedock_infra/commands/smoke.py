@@ -14,7 +14,7 @@ from azure.core.exceptions import AzureError
 
 from tunedock.errors import UserError
 from tunedock_infra.azure.credentials import credential, explain
-from tunedock_infra.commands.stack import Stack, find_tool
+from tunedock_infra.commands.stack import Stack, kubectl_command
 from tunedock_infra.outputs import sample_body
 
 _SECONDS = 120
@@ -53,8 +53,13 @@ def _connect(name: str, outputs: dict[str, Any], scratch: Path) -> Iterator[tupl
         origin = outputs["urls"][name].removesuffix(f"/predictions/{name}")
         yield origin, as_file("ca_certificate") if "ca_certificate" in outputs else True
         return
-    options = ["--kubeconfig", as_file("kubeconfig")] if "kubeconfig" in outputs else outputs["kubectl_options"]
-    command = [find_tool("kubectl"), *options, "--namespace", outputs["namespace"], "port-forward", f"service/{name}"]
+    command = [
+        *kubectl_command(outputs, scratch),
+        "--namespace",
+        outputs["namespace"],
+        "port-forward",
+        f"service/{name}",
+    ]
     with subprocess.Popen([*command, ":80"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as forward:
         try:
             said = ""

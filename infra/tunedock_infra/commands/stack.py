@@ -37,6 +37,14 @@ def ask_tool(name: str, *arguments: str) -> Any:
     return json.loads(done.stdout)
 
 
+def kubectl_command(outputs: dict[str, Any], scratch: Path) -> list[str]:
+    """How to call kubectl for the stack with these outputs, for as long as `scratch` lasts."""
+    if "kubeconfig" not in outputs:
+        return [find_tool("kubectl"), *outputs["kubectl_options"]]
+    (scratch / "kubeconfig").write_text(outputs["kubeconfig"])
+    return [find_tool("kubectl"), "--kubeconfig", str(scratch / "kubeconfig")]
+
+
 def read_stack_file(path: Path) -> dict[str, Any]:
     """The project's own settings, without their prefix."""
     try:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pulumi
 import pulumi_kubernetes as k8s
 
+from tunedock_infra.jobs.site import Nodes
 from tunedock_infra.models import Model
 
 GPU = "nvidia.com/gpu"
@@ -38,6 +39,16 @@ class Prometheus:
 
 
 @dataclass(frozen=True)
+class TrainingPlace:
+    store: pulumi.Input[str]
+    """The training store's address."""
+    volume_source: k8s.core.v1.PersistentVolumeSpecArgsDict
+    image: pulumi.Input[str]
+    nodes: Nodes
+    storage_class: pulumi.Input[str] = ""
+
+
+@dataclass(frozen=True)
 class Cluster:
     provider: k8s.Provider
     store: pulumi.Input[str]
@@ -54,6 +65,7 @@ class Cluster:
     """For a cluster that the stack made, and that the user's own kubeconfig therefore lacks."""
     storage_class: pulumi.Input[str] = ""
     prometheus: Prometheus | None = None
+    training: TrainingPlace | None = None
 
 
 def tolerations(taints: Sequence[str]) -> list[k8s.core.v1.TolerationArgsDict]:
