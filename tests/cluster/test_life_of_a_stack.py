@@ -141,15 +141,16 @@ def test_an_archive_that_was_damaged_after_packaging_is_not_uploaded(stack, rele
     assert len(list(stack.store.iterdir())) == 2
 
 
-@pytest.mark.parametrize("cause", ["is corrupt", "fails its probes"])
+# `up` waits out the whole timeout. A corrupt archive shows at once, and wrong answers only when a worker has started.
+@pytest.mark.parametrize(("cause", "seconds"), [("is corrupt", 30), ("fails its probes", 60)])
 def test_a_bad_archive_fails_up_with_the_cause_while_the_old_one_serves(
-    stack, release, second_release, tmp_path, cause
+    stack, release, second_release, tmp_path, cause, seconds
 ):
     if cause == "is corrupt":
         bad = release_with(release, archive_of(release).read_bytes()[:50_000], tmp_path)
     else:
         bad = with_other_weights(release, second_release, tmp_path)
-    stack.use(bad, replicas=2, rollout_timeout_seconds=30)
+    stack.use(bad, replicas=2, rollout_timeout_seconds=seconds)
     with stack.load() as outcomes, pytest.raises(CommandError, match=cause):
         stack.up()
     assert set(outcomes) == {digest_of(second_release)}, outcomes
