@@ -41,7 +41,8 @@ def asker(name: str, url: str):
             "stream_options": {"include_usage": True},
         }
         first, text = None, ""
-        async with session.post(f"{url}/v1/completions", json=body) as response:
+        # llama.cpp drops a connection after a stream without saying so.
+        async with session.post(f"{url}/v1/completions", json=body, headers={"Connection": "close"}) as response:
             async for line in response.content:
                 if line.startswith(b"data: {"):
                     event, first = json.loads(line[6:]), first or time.perf_counter() - started

@@ -82,7 +82,7 @@ def tunedock(release: Path, *options: str):
 @contextlib.contextmanager
 def stock_torchserve(folder: Path, task: str, batch_size: int, delay_ms: int) -> Iterator[Running]:
     with tempfile.TemporaryDirectory() as scratch:
-        model, port = Path(scratch, "model"), free_port()
+        model, port = Path(scratch, "store", "model"), free_port()
         (model / "MAR-INF").mkdir(parents=True)
         (model / "handler.py").symlink_to(HERE / "stock_handler.py")
         (model / "settings.yaml").write_text(
@@ -97,7 +97,7 @@ def stock_torchserve(folder: Path, task: str, batch_size: int, delay_ms: int) ->
             "enable_metrics_api=false\ndisable_system_metrics=true\n"
         )
         command = [sys.executable, "-m", "ts.model_server", "--start", "--foreground", "--ncs", "--disable-token-auth"]
-        command += ["--ts-config", "config.properties", "--model-store", "."]
+        command += ["--ts-config", "config.properties", "--model-store", model.parent]
         environment = {"TMPDIR": scratch, "TEMP": scratch, "JAVA_HOME": str(Path(find_java()).parents[1])}
         body = {"text": "Hello", "max_tokens": 1}
         with _running(command, port, "/predictions/model", body, cwd=scratch, env=environment) as running:
