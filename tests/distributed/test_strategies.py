@@ -1,6 +1,7 @@
 """Each strategy with two real processes, against one process with the same recipe."""
 
 import json
+import secrets
 import socket
 import sys
 from contextlib import ExitStack, contextmanager, suppress
@@ -108,6 +109,8 @@ def test_zero2_trains_a_generator_as_one_process_does(tmp_path):
 
 def test_ray_trains_over_two_nodes(alone, tmp_path, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     node = [
         BIN / "ray",
         "start",

@@ -112,6 +112,8 @@ def test_a_generator_learns_its_answers_and_to_stop(tmp_path, architecture, temp
     assert json.loads(tunedock("evaluate", run, file, "--json"))["perplexity"] == pytest.approx(
         record["scores"]["perplexity"], rel=0.02
     )
+    (tmp_path / "again.json").write_text(json.dumps(record["recipe"]))
+    assert json.loads(tunedock("check", tmp_path / "again.json", "--json"))["columns"].keys() == {"prompt", "answer"}
     release = package(run, tmp_path / "releases")
     for model in (run, archive_of(release)):
         rows = map(json.loads, tunedock("predict", model, file, "--max-tokens", 9).splitlines())
@@ -141,7 +143,7 @@ def test_a_perplexity_above_the_recipes_limit_is_not_packaged(tmp_path):
         ({"messages": "hello"}, (), "line 1, has no list of messages"),
         ({"messages": [{"role": "tool", "content": "a"}]}, (), "the role 'tool'"),
         ({"messages": MESSAGES[:2]}, (), "no row with all of"),
-        ({"text": "a", "answer": "b"}, ("data.text=text", "data.answer=answer"), "cannot all be named"),
+        ({"text": "a", "answer": "b"}, ("data.text=body", "data.answer=answer"), "cannot all be named"),
         ({"text": "a"}, ("data.label=b",), "data.label is for classification"),
         ({"text": "a"}, ("minimum_score={accuracy: 1}",), "use one of perplexity"),
     ],

@@ -66,6 +66,15 @@ def test_the_gradient_is_that_of_plain_peft(tmp_path, architecture):
         assert not calls, "the locked layer ran again"
 
 
+def test_a_locked_layer_that_reads_learning_weights_is_not_cached(tmp_path):
+    base = save_tiny_model(tmp_path / "base", "deberta-v2", relative_attention=True, pos_att_type=["c2p"])
+    task, predictor, rows, training = prepared(tmp_path, base, method="full", freeze_embeddings=True, freeze_layers=1)
+    model = predictor.model
+    expected = gradient(task, predictor, model, rows)
+    LockedOutputs().attach(model, locked_layers(model, training), torch.float32)
+    torch.testing.assert_close(gradient(task, predictor, model, rows), expected)
+
+
 def test_locked_layers_drop_nothing_and_open_ones_do(tmp_path):
     _, predictor, _, training = prepared(tmp_path, save_tiny_model(tmp_path / "base"), freeze_layers=1)
     model = without_peft(predictor.model)

@@ -5,14 +5,16 @@ import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch import distributed, multiprocessing
+from torch import distributed
+from torch.distributed.rendezvous import rendezvous
+from torch.multiprocessing.spawn import ProcessException, start_processes
 from transformers import TrainerCallback
 
 from tunedock.errors import UserError
@@ -97,8 +99,8 @@ def join_torchrun(job: Job | None = None) -> None:
         return
     os.environ["TUNEDOCK_JOINED"] = "1"
     # A restarted worker would otherwise read the addresses that its first life left in torchrun's store.
-    store, rank, size = next(distributed.rendezvous("env://"))
-    store = distributed.PrefixStore(f"tunedock-{os.environ['TORCHELASTIC_RESTART_COUNT']}", store)
+    store, rank, size = next(rendezvous("env://"))
+    store = cast(Any, distributed).PrefixStore(f"tunedock-{os.environ['TORCHELASTIC_RESTART_COUNT']}", store)
     _join(store=store, rank=rank, world_size=size)
     message = [job]
     distributed.broadcast_object_list(message)
@@ -111,23 +113,34 @@ def _on_this_machine(job: Job) -> None:
     devices = device_count(job.recipe.training)
     for restarts_left in reversed(range(RESTARTS + 1)):
         with tempfile.TemporaryDirectory(prefix="tunedock-") as meeting:
-            workers = multiprocessing.spawn(_local_worker, (job, devices, meeting), devices, join=False)
-            try:
-                while not workers.join(grace_period=1):
-                    pass
+            if (failure := run_processes(_local_worker, devices, job, devices, meeting)) is None:
                 return
-            except (multiprocessing.ProcessExitedException, multiprocessing.ProcessRaisedException) as error:
-                _raise_refusal(job)
-                cause = str(error).strip().splitlines()[-1]
-                if not restarts_left:
-                    raise UserError(
-                        f"A worker failed {RESTARTS + 1} times, last with: {cause}. A worker that is killed may have "
-                        "run out of memory. Run the same command again to resume."
-                    ) from None
-                print(f"\n{error}\nA worker failed. Starting again from the last checkpoint.", file=sys.stderr)
-            finally:
-                for process in workers.processes:
-                    process.kill()
+        _raise_refusal(job)
+        if restarts_left:
+            print("A worker failed. Starting again from the last checkpoint.", file=sys.stderr)
+    raise UserError(
+        f"A worker failed {RESTARTS + 1} times, last with: {failure}. A worker that is killed may have run out of "
+        "memory. Run the same command again to resume."
+    )
+
+
+def run_processes(work: Callable[..., None], count: int, *arguments: object) -> str | None:
+    """Each is called with its number and `arguments`. When one fails, all are stopped, and its last words returned."""
+    started = cast(Any, start_processes)(work, arguments, count, join=False)
+    try:
+        while not started.join(grace_period=1):
+            pass
+    except ProcessException as error:
+        cause = str(error).strip().splitlines()[-1]
+        # The package's own errors are refusals, which need no traceback.
+        if cause.startswith("tunedock"):
+            return cause.partition(": ")[2]
+        print(f"\n{error}", file=sys.stderr)
+        return cause
+    finally:
+        for process in started.processes:
+            process.kill()
+    return None
 
 
 def _local_worker(rank: int, job: Job, devices: int, meeting: str) -> None:
@@ -152,13 +165,19 @@ def _on_ray(job: Job) -> None:
         raise UserError(f"Cannot reach the Ray cluster: {error} Check RAY_ADDRESS.") from None
     try:
         gpus = int(ray.cluster_resources().get("GPU", 0))
-        nodes = [int(node["Resources"]["CPU"]) for node in ray.nodes() if node["Alive"] and "CPU" in node["Resources"]]
+        nodes = [
+            int(node["Resources"]["CPU"])
+            for node in cast(Any, ray).nodes()
+            if node["Alive"] and "CPU" in node["Resources"]
+        ]
         workers = job.recipe.training.devices or gpus or len(nodes) or 1
         cores = max(1, min(nodes, default=1) // -(-workers // max(1, len(nodes))))
         TorchTrainer(
             _ray_worker,
             train_loop_config={"job": job},
-            scaling_config=train.ScalingConfig(workers, use_gpu=gpus > 0, resources_per_worker={"CPU": cores}),
+            scaling_config=train.ScalingConfig(
+                num_workers=workers, use_gpu=gpus > 0, resources_per_worker={"CPU": cores}
+            ),
             run_config=train.RunConfig(
                 storage_path=str(job.folder / "ray"), failure_config=train.FailureConfig(max_failures=RESTARTS)
             ),

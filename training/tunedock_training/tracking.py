@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,7 +32,6 @@ class Tracker:
         if not os.environ.get(_URI):
             return cls()
         client = _client()
-        from mlflow.entities import Param
         from mlflow.exceptions import MlflowException
 
         try:
@@ -44,7 +44,7 @@ class Tracker:
             experiment_id = found.experiment_id if found else client.create_experiment(experiment)
             run_id = client.create_run(experiment_id, tags=tags, run_name=name).info.run_id
             settings = recipe.model_dump(mode="json", include={"task", "base_model", "training"}, exclude_none=True)
-            client.log_batch(run_id, params=[Param(key, str(value)) for key, value in _flat(settings)])
+            client.log_batch(run_id, params=[_entities().Param(key, str(value)) for key, value in _flat(settings)])
         except MlflowException as error:
             if parent:
                 _warn(error)
@@ -59,16 +59,16 @@ class Tracker:
         if self.run_id is None:
             return
         with _forgiving() as client:
-            from mlflow.entities import Metric, RunTag
-
             now = int(time.time() * 1000)
             metrics = [
-                Metric(name, value, now, entry["step"])
+                _entities().Metric(name, value, now, entry["step"])
                 for entry in entries
                 for name, value in entry.items()
                 if name not in ("step", "merit")
             ]
-            client.log_batch(self.run_id, metrics, tags=[RunTag(key, str(value)) for key, value in _flat(tags or {})])
+            client.log_batch(
+                self.run_id, metrics, tags=[_entities().RunTag(key, str(value)) for key, value in _flat(tags or {})]
+            )
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -105,7 +105,7 @@ def _client() -> Any:
     # Its own defaults wait for minutes on a server that is down.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-    from mlflow import MlflowClient
+    from mlflow.client import MlflowClient
     from mlflow.exceptions import MlflowException
 
     try:
@@ -114,6 +114,10 @@ def _client() -> Any:
         raise UserError(
             f"MLflow cannot use {_URI}: {str(error).strip()[:300]} Azure ML needs the package azureml-mlflow."
         ) from None
+
+
+def _entities() -> Any:
+    return import_module("mlflow.entities")
 
 
 @contextmanager

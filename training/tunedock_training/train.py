@@ -30,7 +30,7 @@ def train_recipe(recipe: Recipe, out: Path | None, *, search: bool = False) -> R
     recipe = launching.with_strategy(recipe)
     bench = Workbench(recipe)
     data_digests = {role: find_source(path).digest() for role, path in recipe.data.files().items()}
-    fingerprint = _fingerprint(recipe, data_digests, bench.base, search)
+    fingerprint = _fingerprint(bench, data_digests, search)
     if leaked := np.isin(bench.task.validation.keys, bench.task.train.keys).sum():
         print(f"{leaked} validation rows are also trained on, which flatters the scores.", file=sys.stderr)
     run = choose_run(recipe.name, fingerprint, out)
@@ -92,8 +92,9 @@ def _record_minimum(run: Run, recipe: Recipe) -> None:
         record.model_copy(update={"recipe": changed}).write(run.record_file)
 
 
-def _fingerprint(recipe: Recipe, data_digests: dict[str, str], base: BaseModel, search: bool) -> str:
+def _fingerprint(bench: Workbench, data_digests: dict[str, str], search: bool) -> str:
     """What decides the result: contents and settings, and not where the files are."""
+    recipe, base = bench.task.recipe, bench.base
     settings = recipe.model_dump(
         mode="json",
         exclude_defaults=True,
@@ -107,6 +108,8 @@ def _fingerprint(recipe: Recipe, data_digests: dict[str, str], base: BaseModel, 
         },
     )
     settings.setdefault("training", {})
+    if recipe.task != "classification":
+        settings["columns"] = bench.task.layout.model_dump(exclude_none=True)
     if search:
         settings["search"] = recipe.search.model_dump(mode="json", exclude_defaults=True, exclude={"parallel"})
     if recipe.data.validation is None:

@@ -14,7 +14,6 @@ import torch
 from filelock import FileLock
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
-from torch import multiprocessing
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from tunedock.errors import UserError
@@ -22,7 +21,7 @@ from tunedock.recipe import Range, Recipe, Space
 from tunedock_serving.machine import this_machine
 from tunedock_training.fitting.checkpoints import Fitted
 from tunedock_training.fitting.progress import DivergedError, validation_scores
-from tunedock_training.launching import launch
+from tunedock_training.launching import launch, run_processes
 from tunedock_training.recording import Outcome
 from tunedock_training.runs import Trial
 from tunedock_training.schedule import learning_rate
@@ -46,12 +45,8 @@ def search_settings(bench: Workbench, job: Job) -> Outcome:
         study.enqueue_trial(_own_settings(job.recipe))
     if search.parallel == 1:
         _run_trials(bench, job)
-    else:
-        try:
-            multiprocessing.spawn(_worker, (job,), search.parallel)
-        except (multiprocessing.ProcessExitedException, multiprocessing.ProcessRaisedException) as error:
-            cause = str(error).strip().splitlines()[-1].removeprefix("tunedock.errors.UserError: ")
-            raise UserError(f"A trial failed: {cause} Run the same command again to resume.") from None
+    elif failure := run_processes(_worker, search.parallel, job):
+        raise UserError(f"A trial failed ({failure}). Run the same command again to resume.")
 
     ended = sorted(_study(job).get_trials(states=_ENDED), key=_standing, reverse=True)
     if ended[0].state != TrialState.COMPLETE:

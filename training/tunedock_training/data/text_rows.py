@@ -72,7 +72,10 @@ class TextDataset(NamedTuple):
 
 def load_text_dataset(recipe: Recipe) -> TextDataset:
     data = recipe.data
-    columns = settle_columns(data.train, data, recipe.task, named_columns(data.model_dump(exclude_unset=True)))
+    given = named_columns(data.model_dump(exclude_unset=True))
+    if recipe.task == "generation" and len(given) > 1 and given.get("text") == Layout().text:
+        del given["text"]  # The recipe in a run's record has every key, in use or not.
+    columns = settle_columns(data.train, data, recipe.task, given)
     source = read_text_rows(data.train, data, columns)
     if source.similarities is not None and np.ptp(source.similarities) == 0:
         raise UserError(f"Every pair in {data.train} has the same similarity. Add others, or remove that column.")

@@ -41,6 +41,8 @@ class LockedOutputs:
 
     def attach(self, model: Any, locked: list[nn.Module], dtype: torch.dtype) -> None:
         """Does nothing to an architecture whose layers pass on more than their hidden states, such as T5's."""
+        if _follows_learning(model, locked[-1]):
+            return
         shortcut = _Shortcut(self, len(locked), dtype)
         hook = model.base_model.register_forward_pre_hook(shortcut.begin, with_kwargs=True)
         for layer in locked:
@@ -102,11 +104,22 @@ def _states(result: Any) -> Tensor:
     return states
 
 
+def _follows_learning(model: Any, layer: nn.Module) -> bool:
+    """DeBERTa's layers, for one, share a table of positions that is outside them and may be learning."""
+    results = []
+    with layer.register_forward_hook(lambda _, __, result: results.append(_states(result).requires_grad)):
+        return _trial_pass(model) is None or any(results)
+
+
 @torch.no_grad()
 def _repeats_itself(model: Any) -> bool:
+    first, again = _trial_pass(model), _trial_pass(model)
+    return first is not None and again is not None and torch.equal(first, again)
+
+
+def _trial_pass(model: Any) -> Tensor | None:
     ids = torch.arange(4, 12, device=model.device)[None]
     try:
-        first, again = (model.base_model(input_ids=ids, attention_mask=torch.ones_like(ids))[0] for _ in range(2))
+        return _states(model.base_model(input_ids=ids, attention_mask=torch.ones_like(ids)))
     except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
-        return False
-    return bool(torch.equal(first, again))
+        return None

@@ -45,9 +45,9 @@ def speed_up(model: Any, dtype: torch.dtype, longest: int) -> None:
             kernels = float_linear(weight, linear.bias, dtype), float_linear(weight.T, None, dtype)
             linear.forward = partial(_LockedLinear.apply, *kernels)
     for module in model.modules():
-        if type(module) is lora.Linear:
+        if (kind := type(module)) is lora.Linear:
             module.forward = partial(_adapted, module, dtype)
-        elif type(module) is nn.Dropout and on_cpu:
+        elif kind is nn.Dropout and on_cpu:
             module.forward = partial(_drop_in, module)
         elif hasattr(module, "compute_dtype"):
             module.compute_dtype = dtype

@@ -51,7 +51,7 @@ class _Trainer(Trainer):
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         rows, passes = self._validation, self._passes
         assert rows is not None
-        model = self.model_wrapped if self.is_deepspeed_enabled else self.model
+        model: Any = self.model_wrapped if self.is_deepspeed_enabled else self.model
         model.eval()
         order, size = rows.lengths.argsort(kind="stable"), self.args.per_device_train_batch_size
         batches = np.split(order, range(size, len(order), size))
@@ -74,7 +74,7 @@ class _Trainer(Trainer):
         return logs
 
     def save_model(self, output_dir: Any = None, _internal_call: bool = False) -> None:
-        weights = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+        weights = {name: weight for name, weight in self._predictor.model.named_parameters() if weight.requires_grad}
         whole: Any = nullcontext()
         if self.is_deepspeed_enabled:
             from deepspeed import zero

@@ -20,7 +20,9 @@ GIVEN = -2
 
 def encode_rows(generator: Generator, rows: TextRows, limit: int) -> Encoded:
     """A long text becomes several examples. A long answer is cut, and then does not teach the model to stop."""
-    counts, cut, dropped = [], [], []
+    counts: list[int] = []
+    cut: list[int] = []
+    dropped: list[int] = []
 
     def examples() -> Iterator[list[int]]:
         for line, record in zip(rows.lines.tolist(), rows.records(), strict=True):
