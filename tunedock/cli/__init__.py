@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         extra = "infra" if str(error.name).startswith("azure") else arguments.extra
         message = (
             f"this command needs the package {error.name!r}. "
-            f"In tunedock's folder, run: pip install -c constraints.txt '.[{extra}]'"
+            f"Install tunedock[{extra}]; in a checkout, run: pip install -c constraints.txt '.[{extra}]'"
         )
     except BrokenPipeError:
         sys.stdout = None  # The reader, such as `head`, has what it wanted: do not flush at exit.
