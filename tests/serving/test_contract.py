@@ -1,6 +1,5 @@
 """What holds for every task, over HTTP, and the OpenAI routes through OpenAI's own client."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -37,10 +36,6 @@ def client_of(server, key=KEY):
     return openai.OpenAI(
         base_url=f"{server.url}/v1", api_key=key, max_retries=0, http_client=httpx.Client(trust_env=False)
     )
-
-
-def metric(server, name):
-    return float(re.search(rf"^tunedock_{name} (\S+)", server.client.get("/metrics").text, re.MULTILINE)[1])
 
 
 @pytest.mark.parametrize("task", ["classification", "embedding", "generation"])
@@ -150,15 +145,15 @@ def test_half_a_surrogate_pair_is_refused(servers):
 
 def test_a_short_request_passes_a_long_one_and_a_disconnect_frees_its_place(chat, servers):
     server = servers["generation"]
-    before = metric(server, "batch_size_count")
+    before = server.metric("batch_size_count")
     long = [chat(max_tokens=2000, temperature=0, stream=True) for _ in range(7)]
     assert chat(max_tokens=3).usage.completion_tokens == 3
-    assert metric(server, "requests_in_flight") == 7
+    assert server.metric("requests_in_flight") == 7
     for stream in long:
         stream.close()
-    wait_until(lambda: metric(server, "requests_in_flight") == 0)
+    wait_until(lambda: server.metric("requests_in_flight") == 0)
     assert chat(max_tokens=3, n=8).usage.completion_tokens == 24
-    assert metric(server, "batch_size_count") - before < 2000
+    assert server.metric("batch_size_count") - before < 2000
 
 
 def test_a_stream_whose_worker_dies_ends_with_an_error(chat, servers):

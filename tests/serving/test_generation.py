@@ -42,6 +42,14 @@ def test_answers_wait_their_turn_when_the_cache_is_full(generator_release, monke
         assert generator.predict(PROMPTS, max_tokens=8) == expected
 
 
+def test_a_prompt_that_overflows_fails_alone(generator_release):
+    with open_model(str(generator_release)) as generator:
+        expected = generator.predict(["a"], max_tokens=4)
+        generator.model.get_input_embeddings().weight.data[generator.text_ids("#")] = torch.nan
+        broken, *others = generator.predict(["#", "a"], max_tokens=4)
+    assert broken["error"]["code"] == 500 and others == expected
+
+
 @given(st.lists(st.text("ab", max_size=3)), st.lists(st.text("ab", min_size=2, max_size=4), max_size=1))
 def test_pieces_add_up_to_the_text_before_the_stop(pieces, stops):
     sent = held = ""
@@ -69,7 +77,7 @@ def adapted(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     base = save_tiny_generator(folder / "base")
     write_csv(folder / "rows.csv", [(f"question {number}", "yes") for number in range(32)], ("prompt", "answer"))
-    data = {"train": "rows.csv", "prompt": "prompt", "answer": "answer"}
+    data = {"train": "rows.csv", "validation": "rows.csv", "prompt": "prompt", "answer": "answer"}
     training = {"method": request.param, "steps": 10, "learning_rate": 0.02}
     recipe = {"name": "writer", "task": "generation", "base_model": str(base), "data": data, "training": training}
     (folder / "recipe.yaml").write_text(json.dumps(recipe))
@@ -84,9 +92,12 @@ def figures(model, **options):
 
 @pytest.mark.parametrize("form", ["--adapter-only", "--no-adapter-only"])
 def test_either_form_of_archive_has_the_trained_adapter(adapted, form, tmp_path):
-    trained, served = figures(adapted / "run", reference=True), figures(package(adapted / "run", tmp_path, form))
+    release = package(adapted / "run", tmp_path, form)
+    trained, served = figures(adapted / "run", reference=True), figures(release, precision="float32")
     np.testing.assert_allclose(served, trained, atol=1e-3)
     assert np.abs(served - figures(adapted / "base")).max() > 0.2
+    with open_model(str(release)) as fastest:
+        assert len(fastest.predict(["question 1"], max_tokens=2)[0]["text"]) in (1, 2)
 
 
 def test_adapters_share_one_base_archive_and_need_that_very_file(adapted, tmp_path):

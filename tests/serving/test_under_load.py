@@ -25,10 +25,6 @@ def server(release):
         yield server.wait_ready()
 
 
-def metric(server, name):
-    return float(re.search(rf"^tunedock_{name} (\S+)", server.client.get("/metrics").text, re.MULTILINE)[1])
-
-
 def worker_of(server):
     (java,) = psutil.Process(server.process.pid).children()
     return java.children()[0]
@@ -73,15 +69,15 @@ def test_ten_times_the_capacity_is_refused_at_once_in_flat_memory_and_recovers(s
 
 
 def test_abandoned_requests_stop_costing(server):
-    before = metric(server, "batch_size_sum")
+    before = server.metric("batch_size_sum")
     with stopped(worker_of(server)):
         connections = [send_and_hold(server) for _ in range(10)]
-        wait_until(lambda: metric(server, "queue_depth") == 9)
+        wait_until(lambda: server.metric("queue_depth") == 9)
         for connection in connections:
             connection.close()
-        wait_until(lambda: metric(server, "queue_depth") == 0)
+        wait_until(lambda: server.metric("queue_depth") == 0)
     assert server.predict("good").status_code == 200
-    assert metric(server, "batch_size_sum") == before + 2
+    assert server.metric("batch_size_sum") == before + 2
 
 
 def test_slow_clients_take_no_place_in_the_queue_and_are_let_go(server):
@@ -100,7 +96,7 @@ def test_metrics_name_the_digest_and_the_precision(server, release):
     server.predict("good")
     (info,) = re.findall(r"^tunedock_model_info.*", server.client.get("/metrics").text, re.MULTILINE)
     assert digest_of(release) in info and 'precision="float32"' in info
-    assert metric(server, "request_seconds_count") >= 1 and metric(server, 'requests_total{code="200"}') >= 1
+    assert server.metric("request_seconds_count") >= 1 and server.metric('requests_total{code="200"}') >= 1
 
 
 def test_a_canary_over_tls_gets_its_share_and_callers_never_see_it_fail(server, release, second_release, tmp_path):
@@ -126,7 +122,7 @@ def test_a_canary_over_tls_gets_its_share_and_callers_never_see_it_fail(server, 
         # The canary's worker dies under a caller of its own, and then it is loading.
         worker = worker_of(server)
         with stopped(worker), send_and_hold(server) as connection:
-            wait_until(lambda: metric(server, "requests_in_flight") == 1)
+            wait_until(lambda: server.metric("requests_in_flight") == 1)
             worker.kill()
             assert re.match(rb"HTTP/1.1 (503|200)", connection.recv(100))
         assert digest_of(second_release) in answering()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -35,6 +36,9 @@ class Server:
         wait_until(lambda: self.process.poll() is not None or self.status("/readyz") == 200, seconds)
         assert self.process.poll() is None, self.log()
         return self
+
+    def metric(self, name):
+        return float(re.search(rf"(?m)^tunedock_{name} (\S+)", self.client.get("/metrics").text)[1])
 
     def predict(self, text, name="sentiment"):
         return self.client.post(f"/predictions/{name}", json={"text": text})

@@ -1,5 +1,6 @@
 """One answer as it is written: choosing each token, turning it into text, and knowing when to stop."""
 
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from tokenizers.decoders import DecodeStream
 from torch import Tensor
 
 from tunedock_serving.engine.decoder import Context
-from tunedock_serving.protocol import Result
+from tunedock_serving.protocol import RequestError, Result
 
 
 class Writing:
@@ -37,6 +38,12 @@ class Writing:
 
     def write(self, logits: Tensor) -> Result:
         """Adds a token. The result has the text that is now certain, and in the end why it ended and the usage."""
+        if not math.isfinite(logits.numpy().max()):
+            return {
+                "text": "",
+                "finish_reason": "error",
+                **RequestError(500, "The model's numbers overflowed.").as_result(),
+            }
         token = choose_token(logits, self._temperature, self._top_p, self._random)
         self.unread = [token]
         self._written += 1
@@ -63,10 +70,7 @@ def split_at_stop(text: str, stops: Sequence[str]) -> tuple[str, str, bool]:
 
 
 def choose_token(logits: Tensor, temperature: float, top_p: float, random: torch.Generator) -> int:
-    values = logits.numpy()
-    best = int(values.argmax())
-    if not abs(values[best]) < float("inf"):
-        raise FloatingPointError("The model's answer is not a number.")
+    best = int(logits.numpy().argmax())
     if temperature < 1e-4:
         return best
     chances = (logits / temperature).softmax(0)
