@@ -28,6 +28,8 @@ def definitions():
     texts.append(Path(os.environ["TUNEDOCK_TEST_KUBERAY"], "ray.io_rayjobs.yaml").read_text())
     for text in texts:
         kubectl("apply", "--server-side", "--filename=-", input=text)
+    # `kubectl wait` fails on a definition that has no conditions yet.
+    wait_until(lambda: all(each["status"].get("conditions") for each in objects("customresourcedefinitions")))
     kubectl("wait", "--for=condition=Established", "customresourcedefinitions", "--all")
 
 
