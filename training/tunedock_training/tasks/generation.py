@@ -38,6 +38,9 @@ _SAMPLES, _SAMPLE_TOKENS = 5, 48
 
 
 class Generation(UnlabelledTask):
+    _scored: Encoded | None = None
+    """The validation rows, kept so that what was cut from them is reported once."""
+
     def untrained(self, base: BaseModel, training: Training) -> Predictor:
         four_bit = training.method == "qlora"
         generator = cast(
@@ -65,7 +68,10 @@ class Generation(UnlabelledTask):
         return generator
 
     def encode(self, predictor: Predictor, rows: TextRows) -> Encoded:
-        return _encode(predictor, rows, self.recipe.training.max_length)
+        encoded = _encode(predictor, rows, self.recipe.training.max_length)
+        if rows is self.validation:
+            self._scored = encoded
+        return encoded
 
     def step(self, predictor: Predictor, model: Any, rows: Encoded, batch: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
         losses = _losses(predictor, model, rows, batch)
@@ -78,7 +84,7 @@ class Generation(UnlabelledTask):
         return -scores["loss"]
 
     def baseline(self, untrained: Predictor) -> Scores:
-        return _score(untrained, self.encode(untrained, self.validation))
+        return _score(untrained, self._scored or self.encode(untrained, self.validation))
 
     def conclude(self, predictor: Predictor) -> tuple[Scores, dict[str, Any]]:
         records = [] if "messages" in self.validation.columns else list(islice(self.validation.records(), _SAMPLES))
