@@ -2,6 +2,8 @@
 # Sets up .venv with the named extras, and Java if the machine has none. Needs no root.
 #
 #   scripts/install.sh EXTRAS      such as train, or train,infra
+#
+# INSTALLER=uv is minutes quicker than pip, but does not read pip's settings, such as a mirror's address.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
@@ -12,11 +14,17 @@ if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
   exit 1
 fi
 [ -x .venv/bin/pip ] || "$python" -m venv .venv
-pip_install() { .venv/bin/python -m pip install --disable-pip-version-check --constraint constraints.txt "$@"; }
+installer=(.venv/bin/python -m pip --disable-pip-version-check)
+pip_install() { "${installer[@]}" install --constraint constraints.txt "$@"; }
+if [ "${INSTALLER:-pip}" = uv ]; then
+  pip_install --quiet uv
+  installer=(env UV_NATIVE_TLS=1 UV_PYTHON=.venv/bin/python .venv/bin/uv pip)
+fi
 
 # PyPI's torch for Linux brings several gigabytes of CUDA, which a machine with no GPU can do without.
 if [ "$(uname)" = Linux ] && ! nvidia-smi --list-gpus >/dev/null 2>&1; then
-  pip_install --quiet --no-deps --retries 0 --timeout 15 --index-url "$torch_index" torch 2>/dev/null ||
+  PIP_RETRIES=0 PIP_TIMEOUT=15 UV_HTTP_RETRIES=0 UV_HTTP_TIMEOUT=15 \
+    pip_install --quiet --no-deps --index-url "$torch_index" torch 2>/dev/null ||
     echo "PyTorch's CPU index did not answer, so torch comes from PyPI."
 fi
 echo "Installing tunedock[$1] into .venv"

@@ -15,17 +15,14 @@ ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 COPY constraints.txt ./
 RUN pip install --no-deps --index-url "${TORCH_INDEX}" --constraint constraints.txt torch
 
-# DeepSpeed compiles its optimizer when it starts, and KubeRay's health checks call wget.
 ARG EXTRAS=train
 RUN if [ "${EXTRAS}" != train ]; then \
       apt-get update && apt-get install --yes --no-install-recommends g++ wget && rm -rf /var/lib/apt/lists/*; \
     fi
 
-# KubeRay submits a job through Ray's dashboard, which is in ray[default].
 COPY pyproject.toml ./
 RUN mkdir -p tunedock training/tunedock_training serving/tunedock_serving infra/tunedock_infra \
-    && pip install --constraint constraints.txt ".[${EXTRAS}]" \
-    && case "${EXTRAS}" in *ray*) pip install --constraint constraints.txt 'ray[default]';; esac
+    && pip install --constraint constraints.txt ".[${EXTRAS}]"
 
 COPY tunedock tunedock
 COPY serving/tunedock_serving serving/tunedock_serving

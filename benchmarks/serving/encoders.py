@@ -56,6 +56,7 @@ def peer_folder(release_file: Path, release: Release) -> Path:
 def contenders(release_file: Path, release: Release) -> dict:
     folder, task = peer_folder(release_file, release), release.task
     tutorial = (8, 500) if task == "embedding" else (5, 1000)
+    onnx = ["--engine=optimum", "--pooling-method=mean"]
     return {
         "tunedock float32": lambda: servers.tunedock(release_file, "--precision=float32"),
         "tunedock": lambda: servers.tunedock(release_file),
@@ -65,8 +66,8 @@ def contenders(release_file: Path, release: Release) -> dict:
         "infinity bfloat16": lambda: servers.infinity(
             folder / "torch", "--engine=torch", "--dtype=bfloat16", "--no-bettertransformer"
         ),
-        "infinity onnx": lambda: servers.infinity(folder / "float32", "--engine=optimum"),
-        "infinity onnx int8": lambda: servers.infinity(folder / "int8", "--engine=optimum"),
+        "infinity onnx": lambda: servers.infinity(folder / "float32", *onnx),
+        "infinity onnx int8": lambda: servers.infinity(folder / "int8", *onnx),
     }
 
 
@@ -125,7 +126,8 @@ def main() -> None:
                 before = front_seconds(server.pid)
                 load = run_load(ask, texts, CLIENTS)
                 row[f"{kind}_per_s"] = len(texts) / load.seconds
-                answers += load.answers
+                # Infinity's ONNX engine reads past an embedder's length limit, so its long texts are not comparable.
+                answers += load.answers if kind == "tweets" or release.task != "embedding" else []
                 if kind == "tweets" and name.startswith("tunedock"):
                     row["front_cpu_ms"] = (front_seconds(server.pid) - before) / len(texts) * 1000
             for kind, texts in alone.items():

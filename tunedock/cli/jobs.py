@@ -16,7 +16,7 @@ class _OnStack(Action):
 
 def add_commands(commands: Commands) -> None:
     for name in ("train", "tune"):
-        parser = commands._subparsers.choices[name]
+        parser = commands.parser_of(name)
         parser.add_argument("--on", action=_OnStack, const=name, metavar="STACK", help="run on this stack's cluster")
 
     commands.add(jobs, _stack, json_argument, extra="infra")

@@ -28,6 +28,9 @@ class Commands:
             add_group(parser)
         return parser
 
+    def parser_of(self, name: str) -> ArgumentParser:
+        return self._subparsers.choices[name]
+
 
 def recipe_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("recipe", type=Path, metavar="RECIPE")

@@ -12,8 +12,6 @@ from tunedock_serving.engine.encoder import Encoder
 
 # Fewer tokens in a pass leave the matrix units waiting for weights, and more fall out of the cache.
 _PASS_TOKENS = 512
-# oneDNN compiles a kernel for each number of rows, so only multiples of this are used.
-_ROW_STEP = 4
 
 
 class Packed:
@@ -27,7 +25,8 @@ class Packed:
 
     def _pass(self, texts: list[Sequence[int]]) -> Tensor:
         lengths = [len(ids) for ids in texts]
-        filler = [0] * (-sum(lengths) % _ROW_STEP)
+        # oneDNN compiles a kernel for each number of rows, so only sixteen are used between two powers of two.
+        filler = [0] * (-sum(lengths) % max(4, 1 << sum(lengths).bit_length() >> 5))
         ids = np.fromiter(chain(*texts, filler), np.int64)
         positions = np.concatenate([*map(self._encoder.positions, texts), np.array(filler, np.int64)])
         return self._encoder(torch.from_numpy(ids), torch.from_numpy(positions), _EndToEnd(lengths))
