@@ -15,6 +15,7 @@ ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 COPY constraints.txt ./
 RUN pip install --no-deps --index-url "${TORCH_INDEX}" --constraint constraints.txt torch
 
+# DeepSpeed compiles its optimizer when it starts, and KubeRay's health checks call wget.
 ARG EXTRAS=train
 RUN if [ "${EXTRAS}" != train ]; then \
       apt-get update && apt-get install --yes --no-install-recommends g++ wget && rm -rf /var/lib/apt/lists/*; \
