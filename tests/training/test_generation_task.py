@@ -8,7 +8,8 @@ from transformers import AutoModelForCausalLM
 
 from tests.support.commands import archive_of, package, refusal, tunedock, write_csv, write_recipe
 from tests.support.other_tasks import TEMPLATE, save_tiny_generator
-from tunedock.recipe import load_recipe
+from tunedock.recipe import Layout, load_recipe
+from tunedock_training.data.roles import settle_columns
 from tunedock_training.methods import without_peft
 from tunedock_training.tasks.transcripts import GIVEN
 from tunedock_training.workbench import Workbench
@@ -151,3 +152,8 @@ def test_a_perplexity_above_the_recipes_limit_is_not_packaged(tmp_path):
 def test_rows_and_keys_that_cannot_be_used_are_named(tmp_path, row, options, message):
     recipe = write_recipe(tmp_path, data={"train": write_lines(tmp_path / "rows.jsonl", row, row)})
     assert message in refusal("check", recipe, *GENERATION, *(f"--set={option}" for option in options))
+
+
+def test_a_semicolon_in_a_file_of_one_column_is_no_header(tmp_path):
+    file = write_csv(tmp_path / "texts.csv", [["One."], ["Two; three."], ["Four."], ["Five."]], ["text"])
+    assert settle_columns(file, Layout(), "generation", {}) == {"text": "text"}

@@ -149,6 +149,10 @@ def _find_header(sample: list[str], delimiter: str | None, wanted: Wanted) -> _S
     def merit(shape: _Shape) -> tuple[int, int, int]:
         # An unusual delimiter has to be proved by the names, or any address in a text would be one.
         proved = header_merit(shape.header, wanted)
+        if not wanted:
+            # With no names to go by, a text with a semicolon in a file of one column would pass for the header.
+            below = [len(cells) > 1 for cells in _split(sample[shape.lines_above :], shape.delimiter) if cells]
+            proved *= 2 * sum(below) > len(below)
         trusted = delimiter or shape.delimiter in _USUAL or proved > 3
         return proved if trusted else -1, -shape.lines_above, len(shape.header)
 
