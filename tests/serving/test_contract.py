@@ -130,7 +130,7 @@ def test_sampling_follows_the_seed_and_the_nucleus(chat):
 def test_a_prompt_past_the_window_gets_400(chat, stream):
     with pytest.raises(openai.BadRequestError, match="context window"):
         chat("x" * CONTEXT, stream=stream)
-    assert chat("x" * (CONTEXT - 20), max_tokens=99).usage.total_tokens == CONTEXT
+    assert chat("x" * (CONTEXT - 20), max_tokens=99, temperature=0).usage.total_tokens == CONTEXT
 
 
 @pytest.mark.parametrize("options", [{"temperature": 3}, {"tools": []}, {"frequency_penalty": 1}, {"max_tokens": 0}])
@@ -147,12 +147,12 @@ def test_a_short_request_passes_a_long_one_and_a_disconnect_frees_its_place(chat
     server = servers["generation"]
     before = server.metric("batch_size_count")
     long = [chat(max_tokens=2000, temperature=0, stream=True) for _ in range(7)]
-    assert chat(max_tokens=3).usage.completion_tokens == 3
+    assert chat(max_tokens=3, temperature=0).usage.completion_tokens == 3
     assert server.metric("requests_in_flight") == 7
     for stream in long:
         stream.close()
     wait_until(lambda: server.metric("requests_in_flight") == 0)
-    assert chat(max_tokens=3, n=8).usage.completion_tokens == 24
+    assert chat(max_tokens=3, n=8, temperature=0).usage.completion_tokens == 24
     assert server.metric("batch_size_count") - before < 2000
 
 

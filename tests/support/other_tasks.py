@@ -43,7 +43,7 @@ def save_tiny_embedder(folder, architecture="bert", **whole):
 
 
 def save_tiny_generator(folder, architecture="llama", template=TEMPLATE):
-    """Its tokens are bytes. It never chooses to stop, so the length of an answer is the caller's to set."""
+    """Its tokens are bytes. Greedily it never stops, so the length of an answer is the caller's to set."""
     vocabulary = {piece: at for at, piece in enumerate(["</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())])}
     core = Tokenizer(models.BPE(vocabulary, []))
     core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
