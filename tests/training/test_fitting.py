@@ -73,7 +73,7 @@ def test_the_best_checkpoint_is_kept_and_not_the_last(tmp_path, base_model):
     by_epoch = [entry["eval_macro_f1"] for entry in record(run)["history"] if "eval_macro_f1" in entry]
     assert len(by_epoch) == 12 and by_epoch[-1] < max(by_epoch) - 0.1
     scores = json.loads(tunedock("evaluate", run, validation, "--json"))
-    assert scores["macro_f1"] == pytest.approx(max(by_epoch), abs=0.01)
+    assert scores["macro_f1"] == pytest.approx(max(by_epoch), abs=0.02)
 
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, base_model):

@@ -64,7 +64,7 @@ class Tracker:
                 _entities().Metric(name, value, now, entry["step"])
                 for entry in entries
                 for name, value in entry.items()
-                if name not in ("step", "merit")
+                if name not in ("step", "merit", "lead")
             ]
             client.log_batch(
                 self.run_id, metrics, tags=[_entities().RunTag(key, str(value)) for key, value in _flat(tags or {})]

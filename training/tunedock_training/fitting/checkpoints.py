@@ -91,7 +91,8 @@ class Checkpoints(TrainerCallback):
 
 
 def _best(history: History) -> dict[str, Any]:
-    return max((entry for entry in history if "merit" in entry), key=lambda entry: entry["merit"], default={})
+    checks = (entry for entry in history if "merit" in entry)
+    return max(checks, key=lambda entry: entry["merit"] + entry.get("lead", 0), default={})
 
 
 def _is_complete(checkpoint: Path) -> bool:

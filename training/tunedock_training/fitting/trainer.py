@@ -69,7 +69,9 @@ class _Trainer(Trainer):
         if np.isfinite(scores["loss"]):
             scores |= self._task.judge(rows, np.concatenate([outputs for _, outputs in results])[order.argsort()])
         logs = {f"eval_{name}": value for name, value in scores.items()}
-        self.log(logs | {"merit": self._task.merit(scores) if len(scores) > 1 else -np.inf})
+        # A half-trained model must not win by the luck of a row or two, so later checkpoints start that far ahead.
+        lead = 2 / len(rows) * self.state.global_step / self.state.max_steps
+        self.log(logs | {"merit": self._task.merit(scores) if len(scores) > 1 else -np.inf, "lead": lead})
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, logs)
         return logs
 
