@@ -39,4 +39,4 @@ def test_each_answers_and_a_change_to_one_restarts_only_its_own_pods(
         after = deploy()
         assert {name for name in releases if after[name] != before[name]} == {"labels"}
     finally:
-        stack.destroy()
+        stack.stack.destroy()
