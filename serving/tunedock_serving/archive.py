@@ -39,9 +39,10 @@ def unpack(path: Path, folder: Path, expected_digest: str | None = None, base: P
     with _verified(path, expected_digest) as (archive, digest):
         if MANIFEST_FILE not in archive.namelist():
             raise UserError(f"{path} has no {MANIFEST_FILE}, so it is no model's archive. Use `tunedock package`.")
-        manifest = Manifest.from_json(archive.read(MANIFEST_FILE), f"The manifest of {path}")
+        content = archive.read(MANIFEST_FILE)
+        manifest = Manifest.from_json(content, f"The manifest of {path}")
         _extract(archive, path, folder / MODEL_FOLDER)
-        (folder / MANIFEST_FILE).write_bytes(archive.read(MANIFEST_FILE))
+        (folder / MANIFEST_FILE).write_bytes(content)
     if manifest.base_digest is not None:
         base = base or base_path(path.parent, manifest.base_digest)
         if not base.is_file():

@@ -65,6 +65,11 @@ class Query:
         )
 
 
+def add_piece(answer: Result, piece: Result) -> None:
+    """Extends a generator's answer by its next piece."""
+    answer |= piece | {"text": answer["text"] + piece["text"]}
+
+
 def raise_failure(results: list[Result]) -> None:
     for result in results:
         if "error" in result:

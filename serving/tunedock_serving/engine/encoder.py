@@ -32,7 +32,9 @@ class _Parts(NamedTuple):
     second_norm: str = "output.LayerNorm"
 
 
-_ARCHITECTURES = dict.fromkeys(("bert", "roberta", "xlm-roberta", "camembert", "electra"), _Parts()) | {
+BERT_FAMILY = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
+"""The architectures whose layers are laid out as BERT's are."""
+_ARCHITECTURES = dict.fromkeys(BERT_FAMILY, _Parts()) | {
     "distilbert": _Parts(
         *("transformer.layer", "attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin"),
         *("sa_layer_norm", "ffn.lin1", "ffn.activation", "ffn.lin2", "output_layer_norm"),

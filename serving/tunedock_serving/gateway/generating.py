@@ -13,7 +13,7 @@ from tunedock.manifest import Manifest
 from tunedock_serving.gateway import openai
 from tunedock_serving.gateway.http import Route, json_response
 from tunedock_serving.gateway.streams import Streams
-from tunedock_serving.protocol import MAX_TEXT_CHARACTERS, RequestError, Result, encode, parse_body
+from tunedock_serving.protocol import MAX_TEXT_CHARACTERS, RequestError, Result, add_piece, encode, parse_body
 
 # A list of prompts takes at most this many places at once, so that others can still join.
 _PLACES = 16
@@ -98,7 +98,7 @@ class GenerationRoutes:
         results: list[Result] = [{"text": ""} for _ in requests]
         async with contextlib.aclosing(self._pieces(requests)) as pieces:
             async for index, piece in pieces:
-                results[index] |= piece | {"text": results[index]["text"] + piece["text"]}
+                add_piece(results[index], piece)
         return results
 
     async def _pieces(self, requests: list[dict[str, Any]]) -> AsyncGenerator[tuple[int, Result], None]:

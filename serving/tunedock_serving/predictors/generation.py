@@ -18,7 +18,7 @@ from tunedock_serving.engine.writing import Writing
 from tunedock_serving.predictors.adapters import apply_adapter
 from tunedock_serving.predictors.base import Outputs, Predictor
 from tunedock_serving.predictors.loading import load_tokenizer, load_weights, require_all
-from tunedock_serving.protocol import DEFAULT_NEW_TOKENS, RequestError, Result
+from tunedock_serving.protocol import DEFAULT_NEW_TOKENS, RequestError, Result, add_piece
 
 _SCORED_TOKENS = 256
 _AT_ONCE = 32
@@ -119,7 +119,7 @@ class Generator(Predictor):
                 except RequestError as error:
                     results[at] |= error.as_result()
             for at, piece in scheduler.step().items():
-                results[at] |= piece | {"text": results[at]["text"] + piece["text"]}
+                add_piece(results[at], piece)
         return results
 
     def variants(self) -> list[Precision]:

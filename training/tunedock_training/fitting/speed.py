@@ -11,11 +11,11 @@ from transformers.pytorch_utils import Conv1D
 
 from tunedock.errors import UserError
 from tunedock.recipe import Training
+from tunedock_serving.engine.encoder import BERT_FAMILY
 from tunedock_serving.engine.linears import Linear, float_linear, has_kernels
 from tunedock_serving.machine import this_machine
 from tunedock_training.methods import layers_of
 
-_BERT_FAMILY = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
 # Plain attention keeps a square of weights for each text, which past this length costs more than it saves.
 _PLAIN_ATTENTION_TOKENS = 512
 
@@ -53,12 +53,12 @@ def speed_up(model: Any, dtype: torch.dtype, longest: int) -> None:
             module.compute_dtype = dtype
     if on_cpu and longest <= _PLAIN_ATTENTION_TOKENS:
         # On a processor, the fused kernel's backward pass is slow in 16 bits, and has no dropout.
-        model.set_attn_implementation("tunedock_training" if model.config.model_type in _BERT_FAMILY else "eager")
+        model.set_attn_implementation("tunedock_training" if model.config.model_type in BERT_FAMILY else "eager")
 
 
 def finish_first_token_only(model: Any) -> None:
     """A BERT classifier reads only the first token, so its last layer need not work out the others."""
-    if model.config.model_type in _BERT_FAMILY:
+    if model.config.model_type in BERT_FAMILY:
         last: Any = layers_of(model)[-1]
         last.attention.output.register_forward_pre_hook(lambda _, states: tuple(each[:, :1] for each in states))
 
