@@ -18,8 +18,6 @@ from tunedock_training.methods import attach_adapter
 from tunedock_training.pretrained import open_base
 from tunedock_training.runs import Run
 
-__all__ = ["base_of", "has_adapter", "is_archive", "merge", "open_base", "open_model"]
-
 
 @contextmanager
 def open_model(

@@ -13,6 +13,7 @@ from tunedock_serving.predictors.loading import load_config, load_tokenizer, loa
 from tunedock_training.base_model import BaseModel
 from tunedock_training.data.labels import find_positive_label
 from tunedock_training.sentence_models import read_sentence_model
+from tunedock_training.tasks.classification import model_labels
 from tunedock_training.tokenization import agree_on_padding, choose_max_length
 
 # The attention cache of longer texts than this would outgrow the memory that a pod is given.
@@ -68,7 +69,7 @@ def open_base(
 
     model = _load_classifier(base)
     agree_on_padding(model, tokenizer)
-    labels = [str(model.config.id2label[index]) for index in range(model.config.num_labels)]
+    labels = model_labels(model.config)
     multi_label = model.config.problem_type == "multi_label_classification"
     rule = {"thresholds": [0.5] * len(labels)} if multi_label else {"positive_label": find_positive_label(labels, None)}
     return Classifier(

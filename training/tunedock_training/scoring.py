@@ -8,8 +8,7 @@ from tunedock.errors import UserError
 from tunedock.manifest import Manifest
 from tunedock_serving.predictors.base import Predictor
 from tunedock_training.runs import Run
-from tunedock_training.tasks.base import Rows, Scores, Values
-from tunedock_training.tasks.base import run_texts as run_texts
+from tunedock_training.tasks.base import Rows, Scores, Values, run_texts
 from tunedock_training.tasks.registry import TASKS
 
 

@@ -60,10 +60,6 @@ class Generation(UnlabelledTask):
         suffix = _PROMPT_SUFFIX if "prompt" in self.train.columns and not chat else ""
         settings = generator.settings.model_copy(update={"chat": chat, "prompt_suffix": suffix})
         generator.manifest = generator.manifest.model_copy(update={"generation": settings})
-        for module in generator.model.modules():
-            # bitsandbytes would otherwise rearrange its weights at the first validation, and train no further.
-            if hasattr(module, "support_avx512bf16_for_cpu"):
-                module.support_avx512bf16_for_cpu = False
         generator.model = apply_method(generator.model, training).eval()
         return generator
 
