@@ -60,9 +60,6 @@ class Release(Stored):
         """Where `package` put the archive. Its name holds the digest, so no version overwrites another."""
         return release_file.with_name(f"{self.name}-{self.digest[:12]}.mar")
 
-    def base_beside(self, release_file: Path) -> Path | None:
-        return None if self.base is None else base_path(release_file.parent, self.base.digest)
-
 
 def base_path(folder: Path, digest: str) -> Path:
     return folder / f"base-{digest[:12]}.mar"

@@ -17,7 +17,7 @@ MANIFEST_FILE = "tunedock.json"
 MODEL_FOLDER = "model"
 BASE_FOLDER = "base"
 
-MODEL_FILE = re.compile(rf"{MODEL_FOLDER}/\w[\w.-]*\.(safetensors|json|txt|model|jinja)")
+_MODEL_FILE = re.compile(rf"{MODEL_FOLDER}/\w[\w.-]*\.(safetensors|json|txt|model|jinja)")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def _verified(path: Path, expected_digest: str | None) -> Iterator[tuple[zipfile
 def _extract(archive: zipfile.ZipFile, path: Path, folder: Path) -> None:
     wanted = [name for name in archive.namelist() if name.startswith(f"{MODEL_FOLDER}/") and not name.endswith("/")]
     for name in wanted:
-        if not MODEL_FILE.fullmatch(name):
+        if not _MODEL_FILE.fullmatch(name):
             raise UserError(f"{path} holds {name!r}, which is no part of a model. Package it again.")
     folder.mkdir(parents=True)
     for name in wanted:

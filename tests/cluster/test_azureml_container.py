@@ -13,10 +13,10 @@ from tests.support.commands import digest_of, package, wait_until
 from tests.support.kubernetes import kubectl, objects
 from tests.support.mocks import deploy
 from tests.support.other_tasks import save_tiny_generator
+from tunedock.runs import Run, RunRecord
 from tunedock_infra.outputs import sample_body
 from tunedock_training import package as packaging
 from tunedock_training.models import open_model
-from tunedock_training.runs import Run, RunRecord
 
 pytestmark = pytest.mark.cluster
 

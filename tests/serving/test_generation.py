@@ -12,7 +12,7 @@ from safetensors.torch import load, save
 
 from tests.support.commands import archive_of, edited_archive, package, refusal, release_with, tunedock, write_csv
 from tests.support.other_tasks import GENERATORS, save_tiny_generator
-from tunedock.release import Release
+from tunedock.release import Release, base_path
 from tunedock_serving.engine.decoder import Decoder
 from tunedock_serving.engine.writing import choose_token, split_at_stop
 from tunedock_training.models import open_model
@@ -103,7 +103,8 @@ def test_either_form_of_archive_has_the_trained_adapter(adapted, form, tmp_path)
 def test_adapters_share_one_base_archive_and_need_that_very_file(adapted, tmp_path):
     first, second = (package(adapted / "run", tmp_path, "--adapter-only", "--name", name) for name in "ab")
     (base,) = tmp_path.glob("base-*.mar")
-    assert Release.read(first).base_beside(first) == Release.read(second).base_beside(second) == base
+    assert Release.read(first).base == Release.read(second).base
+    assert base_path(tmp_path, Release.read(first).base.digest) == base
     assert "model/model.safetensors" not in zipfile.ZipFile(archive_of(first)).namelist()
 
     with zipfile.ZipFile(archive_of(first)) as archive:

@@ -10,8 +10,9 @@ from safetensors.torch import load_file
 from tests.support.commands import TUNEDOCK, predictions, refusal, tunedock, wait_until, write_csv, write_recipe
 from tests.support.models import REVIEWS, review_rows, save_tiny_model
 from tunedock.recipe import Training
+from tunedock.runs import Run
+from tunedock_training.claiming import claimed
 from tunedock_training.fitting.speed import choose_precision
-from tunedock_training.runs import Run
 
 
 def train(folder, base_model, name="run", data=None, **training):
@@ -113,7 +114,7 @@ def test_a_run_is_never_overwritten(tmp_path, base_model, monkeypatch):
 
 def test_two_processes_cannot_train_in_one_folder(tmp_path, run):
     copy = shutil.copytree(run, tmp_path / "run", ignore=shutil.ignore_patterns("run.json"))
-    with Run(copy).claimed((copy / "fingerprint").read_text()):
+    with claimed(Run(copy), (copy / "fingerprint").read_text()):
         assert "Another process" in refusal("train", run.parent / "recipe.yaml", "--out", copy)
 
 

@@ -8,8 +8,9 @@ from huggingface_hub import errors, snapshot_download
 
 from tunedock.errors import UserError
 from tunedock.files import file_digest
+from tunedock.model_folder import WEIGHT_FILES, has_safetensors, require_model_folder
 
-_MODEL_FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
+_MODEL_FILES = ["*.json", "*.txt", "*.model", WEIGHT_FILES]
 
 
 @dataclass(frozen=True)
@@ -26,25 +27,17 @@ def fetch_base_model(source: str, revision: str | None = None) -> BaseModel:
     if folder.is_dir():
         return _from_folder(folder.resolve())
     folder = _download(source, revision, [*_MODEL_FILES, "*.jinja", "[0-9]_*/model.safetensors"])
-    if not _has_safetensors(folder):
+    if not has_safetensors(folder):
         # Some long-standing hub models have only this form. torch reads it with a loader that builds only tensors.
         _download(source, folder.name, ["pytorch_model*.bin"])
     return BaseModel(folder, source, folder.name)
 
 
 def _from_folder(folder: Path) -> BaseModel:
-    if not (folder / "config.json").is_file() or not _has_safetensors(folder):
-        raise UserError(
-            f"{folder} is not a model folder: it needs config.json and model.safetensors (pickled weights are not "
-            "read). Save the model there with save_pretrained."
-        )
+    require_model_folder(folder)
     files = sorted(path for pattern in _MODEL_FILES for path in folder.glob(pattern))
     listing = "".join(f"{file_digest(path)} {path.name}\n" for path in files)
     return BaseModel(folder, folder.name, hashlib.sha256(listing.encode()).hexdigest())
-
-
-def _has_safetensors(folder: Path) -> bool:
-    return any(folder.glob("model*.safetensors"))
 
 
 def _download(model_id: str, revision: str | None, patterns: list[str]) -> Path:

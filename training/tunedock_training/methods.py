@@ -11,14 +11,14 @@ from transformers.pytorch_utils import Conv1D
 
 from tunedock.errors import UserError
 from tunedock.recipe import Training
+from tunedock_serving.engine.encoder import layers_of
+from tunedock_serving.predictors.adapters import ADAPTER_WEIGHTS
 from tunedock_training.base_model import BaseModel
-
-ADAPTER_FILE = "adapter_model.safetensors"
 
 
 def apply_method(model: Any, training: Training, head: Sequence[str] = ()) -> Any:
     """Returns the model to train. The modules named in `head` always learn."""
-    layers = layers_of(model)
+    layers = list(layers_of(model))
     if training.freeze_layers > len(layers):
         raise UserError(f"training.freeze_layers is {training.freeze_layers}; this model allows up to {len(layers)}.")
     locked: list[nn.Module] = layers[: training.freeze_layers]
@@ -58,7 +58,7 @@ def locked_layers(model: Any, training: Training) -> list[nn.Module]:
     """The layers whose output cannot change, because nothing in or before them learns."""
     if training.method == "full" and not training.freeze_embeddings:
         return []
-    layers = layers_of(model)
+    layers = list(layers_of(model))
     return layers if training.method == "head" else layers[: training.freeze_layers]
 
 
@@ -85,24 +85,17 @@ def attach_adapter(model: Any, folder: Path) -> PeftModel:
     adapted = get_peft_model(model, config)
     expected = set(get_peft_model_state_dict(adapted, save_embedding_layers=False))
     try:
-        with safe_open(folder / ADAPTER_FILE, "pt") as file:
+        with safe_open(folder / ADAPTER_WEIGHTS, "pt") as file:
             differing = sorted(expected ^ set(file.keys()))
     except SafetensorError as error:
-        raise UserError(f"{folder / ADAPTER_FILE} is corrupt ({error}). Restore it, or train again.") from None
+        raise UserError(f"{folder / ADAPTER_WEIGHTS} is corrupt ({error}). Restore it, or train again.") from None
     if differing:
         raise UserError(
-            f"{folder / ADAPTER_FILE} does not fit its model: {', '.join(differing[:2])} is on only one side. "
+            f"{folder / ADAPTER_WEIGHTS} does not fit its model: {', '.join(differing[:2])} is on only one side. "
             "Restore the file, or train again."
         )
     adapted.load_adapter(str(folder), "default", torch_device="cpu")
     return adapted
-
-
-def layers_of(model: Any) -> list[nn.Module]:
-    """The transformer blocks from the input up; none for a model that reuses one block, as ALBERT does."""
-    count = getattr(model.config, "num_hidden_layers", None)
-    stacks = (each for each in model.base_model.modules() if isinstance(each, nn.ModuleList) and len(each) == count)
-    return list(next(stacks, []))
 
 
 def head_of(model: Any, new_weights: Sequence[str]) -> list[str]:

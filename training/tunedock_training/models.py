@@ -9,14 +9,13 @@ from peft import PeftModel
 
 from tunedock.errors import UserError
 from tunedock.recipe import TaskName
+from tunedock.runs import Run
 from tunedock_serving.archive import MODEL_FOLDER, unpack
-from tunedock_serving.predictors import PREDICTORS, Classifier, Predictor, fastest, load_predictor
-from tunedock_serving.predictors.adapters import ADAPTER_FILES, apply_adapter
-from tunedock_serving.predictors.loading import load_config, load_tokenizer, load_weights
+from tunedock_serving.predictors import PREDICTORS, Predictor, fastest, load_predictor
+from tunedock_serving.predictors.adapters import ADAPTER_WEIGHTS, apply_adapter
 from tunedock_training.base_model import BaseModel, fetch_base_model
 from tunedock_training.methods import attach_adapter
 from tunedock_training.pretrained import open_base
-from tunedock_training.runs import Run
 
 
 @contextmanager
@@ -51,7 +50,7 @@ def is_archive(path: Path) -> bool:
 
 
 def has_adapter(run: Run) -> bool:
-    return run.started() and (run.model / ADAPTER_FILES[0]).exists()
+    return run.started() and (run.model / ADAPTER_WEIGHTS).exists()
 
 
 def base_of(run: Run) -> BaseModel:
@@ -76,16 +75,9 @@ def merge(predictor: Predictor, run: Run) -> None:
 
 def _open_run(run: Run) -> Predictor:
     manifest = run.record().manifest
-    kind = PREDICTORS[manifest.task]
-    if not has_adapter(run):
-        predictor = kind.load(run.model, manifest)
-    else:
-        base = base_of(run).folder
-        if kind is Classifier:
-            model, _ = load_weights(kind.model_class, base, config=load_config(run.model))
-            predictor = kind(model, load_tokenizer(run.model), manifest)
-        else:
-            predictor = kind.load(run.model, manifest, weights=base)
+    base = base_of(run).folder if has_adapter(run) else None
+    predictor = PREDICTORS[manifest.task].load(run.model, manifest, weights=base)
+    if base is not None:
         predictor.model = attach_adapter(predictor.model, run.model).to(predictor.device).eval()
     predictor.replay_probes()
     return predictor

@@ -15,17 +15,17 @@ from tunedock.files import file_digest, flush_to_disk
 from tunedock.manifest import Manifest
 from tunedock.recipe import TaskName
 from tunedock.release import BaseArchive, Release, base_path
+from tunedock.runs import Run
 from tunedock_serving.archive import BASE_FOLDER, MODEL_FOLDER
 from tunedock_serving.engine.building import CALIBRATION_FILE
 from tunedock_serving.predictors import Predictor, load_predictor
-from tunedock_serving.predictors.adapters import ADAPTER_FILES
+from tunedock_serving.predictors.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from tunedock_serving.predictors.encoding import EncodingPredictor
 from tunedock_training.archiving import build_archive, build_base_archive
 from tunedock_training.data.labels import find_positive_label
 from tunedock_training.evidence.verdicts import refuse_below_minimum
 from tunedock_training.gate import LEAST_ROWS, judge_archive, judge_variant
 from tunedock_training.models import base_of, has_adapter, is_archive, merge, open_model
-from tunedock_training.runs import Run
 from tunedock_training.scoring import held_out_rows, read_scored, score_rows
 from tunedock_training.tasks.base import run_texts
 
@@ -132,7 +132,7 @@ def _save_merged(trained: Predictor, run: Run, folder: Path) -> None:
 def _save_adapter(trained: Predictor, run: Run, folder: Path, scratch: Path) -> BaseArchive:
     trained.tokenizer.save_pretrained(folder)
     trained.model.config.save_pretrained(folder)
-    for name in ADAPTER_FILES:
+    for name in (ADAPTER_WEIGHTS, ADAPTER_CONFIG):
         shutil.copyfile(run.model / name, folder / name)
     archive = scratch / "base.zip"
     build_base_archive(base_of(run), archive, folder.with_name(BASE_FOLDER))

@@ -1,6 +1,7 @@
 """A hub model or a model folder as it is, for any task."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,6 @@ def open_base(
 ) -> Predictor:
     """Its manifest has no probes yet. A generator's `max_length` is its context window, whatever is asked."""
     task = task or _evident_task(base.folder)
-    tokenizer = load_tokenizer(base.folder)
     words = re.sub(r"[^a-z0-9]+", "-", base.name.rpartition("/")[2].lower())
 
     def manifest(**facts: Any) -> Manifest:
@@ -45,29 +45,48 @@ def open_base(
             **facts,
         )
 
+    tokenizer = load_tokenizer(base.folder)
     if task == "generation":
-        model, absent = load_weights(Generator.model_class, base.folder, four_bit)
-        require_all(absent, base.folder)
-        if not _is_decoder(base.folder):
-            raise UserError(f"{base.name} was not trained to continue texts. Use a causal language model.")
-        agree_on_padding(model, tokenizer)
-        window = min(getattr(model.config, "max_position_embeddings", tokenizer.model_max_length), _LONGEST_CONTEXT)
-        settings = Generation(chat=bool(tokenizer.chat_template), four_bit=four_bit)
-        return Generator(model, tokenizer, manifest(generation=settings, max_length=window))
+        return _generator(base, tokenizer, manifest, four_bit)
+    return (_embedder if task == "embedding" else _classifier)(base, tokenizer, manifest, max_length)
 
-    if task == "embedding":
-        model, described = load_backbone(base.folder), read_sentence_model(base, _is_decoder(base.folder))
-        agree_on_padding(model, tokenizer)
-        window = min(tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", _LONGEST_CONTEXT))
-        length = max_length or described.max_length or (window if window > 1024 else None)
-        # The model's own limit stands even where its tokenizer names a lower one.
-        tokenizer.model_max_length = max(tokenizer.model_max_length, described.max_length or 0)
-        facts = {"embedding": described.settings, "max_length": choose_max_length(model, tokenizer, length)}
-        embedder = Embedder(model, tokenizer, manifest(**facts))
-        embedder.dense = described.dense
-        return embedder
 
-    model = _load_classifier(base)
+def _generator(base: BaseModel, tokenizer: Any, manifest: Callable[..., Manifest], four_bit: bool) -> Generator:
+    model, absent = load_weights(Generator.model_class, base.folder, four_bit)
+    require_all(absent, base.folder)
+    if not _is_decoder(base.folder):
+        raise UserError(f"{base.name} was not trained to continue texts. Use a causal language model.")
+    agree_on_padding(model, tokenizer)
+    window = min(getattr(model.config, "max_position_embeddings", tokenizer.model_max_length), _LONGEST_CONTEXT)
+    settings = Generation(chat=bool(tokenizer.chat_template), four_bit=four_bit)
+    return Generator(model, tokenizer, manifest(generation=settings, max_length=window))
+
+
+def _embedder(base: BaseModel, tokenizer: Any, manifest: Callable[..., Manifest], max_length: int | None) -> Embedder:
+    model, described = load_backbone(base.folder), read_sentence_model(base, _is_decoder(base.folder))
+    agree_on_padding(model, tokenizer)
+    window = min(tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", _LONGEST_CONTEXT))
+    length = max_length or described.max_length or (window if window > 1024 else None)
+    # The model's own limit stands even where its tokenizer names a lower one.
+    tokenizer.model_max_length = max(tokenizer.model_max_length, described.max_length or 0)
+    facts = {"embedding": described.settings, "max_length": choose_max_length(model, tokenizer, length)}
+    embedder = Embedder(model, tokenizer, manifest(**facts))
+    embedder.dense = described.dense
+    return embedder
+
+
+def _classifier(
+    base: BaseModel, tokenizer: Any, manifest: Callable[..., Manifest], max_length: int | None
+) -> Classifier:
+    model, new_weights = load_weights(Classifier.model_class, base.folder)
+    architecture = _architecture(base.folder)
+    if new_weights or (architecture and not architecture.endswith("ForSequenceClassification")):
+        raise UserError(
+            f"{base.name} has no trained head for classifying texts, so it would answer at random. "
+            "Name it as base_model in a recipe and train it first, or for its vectors pass --task embedding."
+        )
+    if model.config.num_labels < 2 or model.config.problem_type == "regression":
+        raise UserError(f"{base.name} is a regression model. Use one that gives labels.")
     agree_on_padding(model, tokenizer)
     labels = model_labels(model.config)
     multi_label = model.config.problem_type == "multi_label_classification"
@@ -89,16 +108,3 @@ def _architecture(folder: Path) -> str:
 
 def _is_decoder(folder: Path) -> bool:
     return _architecture(folder).endswith(("ForCausalLM", "LMHeadModel"))
-
-
-def _load_classifier(base: BaseModel) -> Any:
-    model, new_weights = load_weights(Classifier.model_class, base.folder)
-    architecture = _architecture(base.folder)
-    if new_weights or (architecture and not architecture.endswith("ForSequenceClassification")):
-        raise UserError(
-            f"{base.name} has no trained head for classifying texts, so it would answer at random. "
-            "Name it as base_model in a recipe and train it first, or for its vectors pass --task embedding."
-        )
-    if model.config.num_labels < 2 or model.config.problem_type == "regression":
-        raise UserError(f"{base.name} is a regression model. Use one that gives labels.")
-    return model

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from tunedock.files import flush_to_disk
 from tunedock.manifest import Manifest
 from tunedock.recipe import Layout, Recipe
+from tunedock.runs import Run, RunRecord, Trial
 from tunedock_serving.engine.linears import speed_up_linears
 from tunedock_serving.predictors.base import Predictor
 from tunedock_training.evidence import verdicts
 from tunedock_training.evidence.report import write_report
 from tunedock_training.fitting.checkpoints import Fitted
 from tunedock_training.methods import save_trained
-from tunedock_training.runs import Run, RunRecord, Trial
 from tunedock_training.workbench import Workbench
 
 _LIBRARIES = ("tunedock", "torch", "transformers", "tokenizers", "peft", "accelerate", "numpy")

@@ -6,9 +6,9 @@ from typing import Any
 
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest
-from tunedock_serving.predictors.base import Predictor
-from tunedock_training.runs import Run
-from tunedock_training.tasks.base import Rows, Scores, Values, run_texts
+from tunedock.runs import Run
+from tunedock_serving.predictors.base import Predictor, Values
+from tunedock_training.tasks.base import Rows, Scores, run_texts
 from tunedock_training.tasks.registry import TASKS
 
 

@@ -11,13 +11,14 @@ import numpy as np
 from tunedock.errors import UserError
 from tunedock.files import replacing
 from tunedock.recipe import Recipe, Training
+from tunedock.runs import Run
 from tunedock_training import launching
 from tunedock_training.base_model import BaseModel
+from tunedock_training.claiming import choose_run, claimed
 from tunedock_training.data.sources import find_source
 from tunedock_training.evidence import verdicts
 from tunedock_training.fitting.speed import choose_precision
 from tunedock_training.recording import Outcome, record_run
-from tunedock_training.runs import Run, choose_run
 from tunedock_training.schedule import learning_rate
 from tunedock_training.tracking import Tracker
 from tunedock_training.workbench import Job, Workbench
@@ -40,7 +41,7 @@ def train_recipe(recipe: Recipe, out: Path | None, *, search: bool = False) -> R
     else:
         # Everything that can be refused is tried before the folder is claimed, so a corrected recipe can use it.
         training = bench.settle(recipe.training, launching.device_count(recipe.training))
-        with run.claimed(fingerprint):
+        with claimed(run, fingerprint):
             if not run.finished():
                 _train(bench, _pinned(recipe, training, bench.base, run), run, data_digests, search)
     launching.join_torchrun()

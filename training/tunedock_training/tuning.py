@@ -18,12 +18,12 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 
 from tunedock.errors import UserError
 from tunedock.recipe import Range, Recipe, Space
+from tunedock.runs import Trial
 from tunedock_serving.machine import this_machine
 from tunedock_training.fitting.checkpoints import Fitted
 from tunedock_training.fitting.progress import DivergedError, validation_scores
 from tunedock_training.launching import launch, run_processes
 from tunedock_training.recording import Outcome
-from tunedock_training.runs import Trial
 from tunedock_training.schedule import learning_rate
 from tunedock_training.tracking import Tracker
 from tunedock_training.workbench import Job, Workbench

@@ -1,12 +1,11 @@
 """Training on a stack: `--on` for `train` and `tune`, and the commands for their jobs."""
 
-import json
 import sys
 from argparse import Action, ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from tunedock.cli.parts import Commands, given_recipe, json_argument, printable, show
+from tunedock.cli.parts import Commands, given_recipe, json_argument, printable, show, show_run
 
 
 class _OnStack(Action):
@@ -43,20 +42,7 @@ def _start(arguments: Namespace) -> None:
     from tunedock_infra.commands.jobs import jobs_on
 
     with jobs_on(arguments.on, _say) as stack:
-        _show_run(stack.train(recipe, arguments.remote_command, arguments.out))
-
-
-def _show_run(folder: Path) -> None:
-    record, report = json.loads((folder / "run.json").read_bytes()), folder / "report.html"
-    show(
-        {
-            "run": str(folder),
-            "report": str(report) if report.exists() else None,
-            "best settings": record["trials"][0]["settings"] if record["trials"] else None,
-            "validation": record["scores"],
-            "test": record["test_scores"],
-        }
-    )
+        show_run(stack.train(recipe, arguments.remote_command, arguments.out))
 
 
 def jobs(arguments: Namespace) -> None:
@@ -77,7 +63,7 @@ def attach(arguments: Namespace) -> None:
     from tunedock_infra.commands.jobs import jobs_on
 
     with jobs_on(arguments.on, _say) as stack:
-        _show_run(stack.attach(arguments.job, arguments.out))
+        show_run(stack.attach(arguments.job, arguments.out))
 
 
 def cancel(arguments: Namespace) -> None:

@@ -98,6 +98,22 @@ def show(report: dict[str, Any], as_json: bool = False, indent: str = "") -> Non
             print(f"{indent}{key}: {printable(value)}")
 
 
+def show_run(folder: Path) -> None:
+    from tunedock.runs import Run
+
+    run = Run(folder)
+    record = run.record()
+    show(
+        {
+            "run": str(folder),
+            "report": str(run.report_file) if run.report_file.exists() else None,
+            "best settings": record.trials[0].settings if record.trials else None,
+            "validation": record.scores,
+            "test": record.test_scores,
+        }
+    )
+
+
 def printable(value: object) -> str:
     """Users' text must not reach the terminal as control codes."""
     if isinstance(value, list):

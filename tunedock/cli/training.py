@@ -15,6 +15,7 @@ from tunedock.cli.parts import (
     printable,
     recipe_arguments,
     show,
+    show_run,
 )
 from tunedock.recipe import ClassifierScore, TaskName
 
@@ -97,17 +98,7 @@ def _train(arguments: Namespace, *, search: bool) -> None:
     if launching.is_follower():
         launching.join_torchrun()
         return
-    run = train_recipe(recipe, arguments.out, search=search)
-    record = run.record()
-    show(
-        {
-            "run": str(run.folder),
-            "report": str(run.report_file) if run.report_file.exists() else None,
-            "best settings": record.trials[0].settings if record.trials else None,
-            "validation": record.scores,
-            "test": record.test_scores,
-        }
-    )
+    show_run(train_recipe(recipe, arguments.out, search=search).folder)
 
 
 def evaluate(arguments: Namespace) -> None:

@@ -13,10 +13,11 @@ import tenacity
 
 from tunedock.errors import UserError
 from tunedock.recipe import Recipe
+from tunedock.runs import Run
 from tunedock_infra.commands.stack import Stack, kubectl_command
 from tunedock_infra.jobs.bundle import JOB_NAME, LOG, RUN, Bundle, Command, JobRecord, bundle_recipe
 from tunedock_infra.jobs.cluster import STOPPED, JobCluster, Status
-from tunedock_infra.jobs.fetching import RUN_RECORD, choose_folder, fetch_run, holds
+from tunedock_infra.jobs.fetching import choose_folder, fetch_run, holds
 from tunedock_infra.jobs.manifests import demand_of, job_manifest, ray_manifest
 from tunedock_infra.jobs.site import Site
 from tunedock_infra.jobs.store import JobStore, open_job_store
@@ -115,7 +116,7 @@ class Jobs:
         return JobRecord.from_json(b"".join(self.store.read(f"{job}.json")), f"The record of {job}")
 
     def _has_finished(self, job: str) -> bool:
-        return self.store.exists(f"{job}/{RUN}/{RUN_RECORD}")
+        return self.store.exists(Run(Path(job, RUN)).record_file.as_posix())
 
     def _send(self, bundle: Bundle) -> None:
         self.store.remove_folder(bundle.job)

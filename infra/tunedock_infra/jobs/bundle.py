@@ -10,6 +10,7 @@ import yaml
 
 from tunedock.errors import UserError
 from tunedock.files import file_digest
+from tunedock.model_folder import WEIGHT_FILES, require_model_folder
 from tunedock.recipe import HUB_PREFIX, Recipe
 from tunedock.schema import Name, Stored
 
@@ -20,7 +21,7 @@ SCRIPT, LOG, RUN = "job.sh", "job.log", "run"
 JOB_NAME = r"[a-z][a-z0-9-]*-[0-9a-f]{10}"
 # Weights in other formats, and whatever else lies in the folder, stay here.
 _MODEL_FILES = (
-    *("*.json", "*.txt", "*.model", "*.jinja", "*.codes", "*.spm", "*.tiktoken", "model*.safetensors"),
+    *("*.json", "*.txt", "*.model", "*.jinja", "*.codes", "*.spm", "*.tiktoken", WEIGHT_FILES),
     *("[0-9]_*/*.json", "[0-9]_*/model.safetensors"),
 )
 
@@ -83,11 +84,7 @@ def _add_data(files: dict[str, Path | bytes], place: str, source: Path) -> str:
 
 
 def _add_model(files: dict[str, Path | bytes], folder: Path) -> str:
-    if not (folder / "config.json").is_file() or not any(folder.glob("model*.safetensors")):
-        raise UserError(
-            f"{folder} is not a model folder: it needs config.json and model.safetensors. "
-            "Save the model there with save_pretrained."
-        )
+    require_model_folder(folder)
     place = f"inputs/model/{_portable(folder.name)}"
     for pattern in _MODEL_FILES:
         files |= {f"{place}/{path.relative_to(folder).as_posix()}": path for path in folder.glob(pattern)}

@@ -1,16 +1,14 @@
 """Bringing a finished run from the training store to this machine."""
 
-import itertools
-import json
 import shutil
 from pathlib import Path
 
 from tunedock.errors import UserError
 from tunedock.files import flush_to_disk, partial_name
+from tunedock.runs import Run, numbered_folders, used_folders
 from tunedock_infra.jobs.bundle import RUN, JobRecord
 from tunedock_infra.jobs.store import JobStore
 
-RUN_RECORD = "run.json"
 _MARK = "job"
 
 
@@ -25,25 +23,24 @@ def choose_folder(job: str, name: str, out: Path | None) -> Path:
         if not holds(out, job) and not _is_free(out):
             raise UserError(f"{out} already holds other files. Pass another --out, or delete that folder.")
         return out
-    fetched = [folder for folder in sorted(Path("runs").glob(f"{name}*")) if holds(folder, job)]
-    numbered = (Path("runs", name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
-    return fetched[0] if fetched else next(filter(_is_free, numbered))
+    fetched = [folder for folder in used_folders(name) if holds(folder, job)]
+    return fetched[0] if fetched else next(filter(_is_free, numbered_folders(name)))
 
 
 def fetch_run(store: JobStore, job: str, record: JobRecord, folder: Path) -> None:
     """The folder appears only when it is whole."""
     folder = folder.resolve()
     partial = folder.with_name(partial_name(folder.name))
+    run = Run(partial)
     try:
         for name in store.files_under(f"{job}/{RUN}"):
             relative = Path(name).relative_to(f"{job}/{RUN}")
-            if relative.parts[0] not in ("checkpoints", ".lock"):
+            if relative.parts[0] not in (run.checkpoints.name, run.lock_file.name):
                 (partial / relative).parent.mkdir(parents=True, exist_ok=True)
                 with (partial / relative).open("wb") as file:
                     file.writelines(store.read(name))
         # An adapter needs its base model, which the pod knew by another path.
-        values = json.loads((partial / RUN_RECORD).read_bytes()) | {"base_source": record.base_model}
-        (partial / RUN_RECORD).write_text(json.dumps(values, indent=2) + "\n")
+        run.record().model_copy(update={"base_source": record.base_model}).write(run.record_file)
         (partial / _MARK).write_text(job)
         flush_to_disk(partial)
         if folder.exists():

@@ -52,7 +52,7 @@ def _file_bytes(model: Model) -> int:
 
 
 def _weight_bytes(model: Model) -> int:
-    """As loaded. An archive's size says less, because it may hold several copies of the weights."""
+    """As loaded. A release file of format 1 has no count, so its archive's size stands in."""
     # A 4-bit model's embeddings stay in float, which brings it to about a byte a weight.
     each = 1 if model.release.four_bit else 4
     return each * model.release.parameters if model.release.parameters else _file_bytes(model)

@@ -18,9 +18,8 @@ MakeLinear = Callable[[str, Tensor, Tensor], Linear]
 
 
 class _Parts(NamedTuple):
-    """Where an architecture keeps its layers, and each layer its modules."""
+    """Where an architecture keeps the modules of a layer."""
 
-    layers: str = "encoder.layer"
     query: str = "attention.self.query"
     key: str = "attention.self.key"
     value: str = "attention.self.value"
@@ -36,7 +35,7 @@ BERT_FAMILY = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
 """The architectures whose layers are laid out as BERT's are."""
 _ARCHITECTURES = dict.fromkeys(BERT_FAMILY, _Parts()) | {
     "distilbert": _Parts(
-        *("transformer.layer", "attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin"),
+        *("attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin"),
         *("sa_layer_norm", "ffn.lin1", "ffn.activation", "ffn.lin2", "output_layer_norm"),
     )
 }
@@ -52,8 +51,10 @@ def covers(model: Any) -> bool:
 
 
 def layers_of(model: Any) -> nn.ModuleList:
-    layers: nn.ModuleList = attrgetter(_ARCHITECTURES[model.config.model_type].layers)(model.base_model)
-    return layers
+    """Any architecture's blocks from the input up; none for a model that reuses one block, as ALBERT does."""
+    count = getattr(model.config, "num_hidden_layers", None)
+    stacks = (each for each in model.base_model.modules() if isinstance(each, nn.ModuleList) and len(each) == count)
+    return next(stacks, nn.ModuleList())
 
 
 class Texts(Protocol):

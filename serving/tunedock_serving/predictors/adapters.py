@@ -12,12 +12,12 @@ from transformers.pytorch_utils import Conv1D
 
 from tunedock.errors import UserError
 
-ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json")
+ADAPTER_WEIGHTS, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 
 
 @torch.no_grad()
 def apply_adapter(model: Any, folder: Path) -> None:
-    weights, config = load_file(folder / ADAPTER_FILES[0]), json.loads((folder / ADAPTER_FILES[1]).read_bytes())
+    weights, config = load_file(folder / ADAPTER_WEIGHTS), json.loads((folder / ADAPTER_CONFIG).read_bytes())
     for name, module in model.named_modules():
         keys = [f"base_model.model.{name}.lora_{half}.weight" for half in "AB"]
         if not all(key in weights for key in keys):

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest, Precision, Probe
-from tunedock_serving.predictors.loading import load_tokenizer, load_weights, require_all
 from tunedock_serving.protocol import Result
 
 PROBE_TEXTS = (
@@ -48,11 +47,9 @@ class Predictor(ABC):
         """How far its float32 answers may be from those on another machine."""
 
     @classmethod
+    @abstractmethod
     def load(cls, folder: Path, manifest: Manifest, device: str | None = None, weights: Path | None = None) -> Self:
         """`weights` is the base model's folder, if `folder` holds only an adapter, which is left to the caller."""
-        model, absent = load_weights(cls.model_class, folder)
-        require_all(absent, folder)
-        return cls(model, load_tokenizer(folder), manifest, device)
 
     def save_extras(self, folder: Path) -> None:  # noqa: B027
         """Saves the weights that are no part of the transformers model."""

@@ -1,17 +1,30 @@
 """One label for each text, or with thresholds, any number of them."""
 
+from pathlib import Path
+from typing import Self
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from transformers import AutoModelForSequenceClassification
 
+from tunedock.manifest import Manifest
 from tunedock_serving.engine.encoder import Pooling
 from tunedock_serving.predictors.encoding import EncodingPredictor
+from tunedock_serving.predictors.loading import load_config, load_tokenizer, load_weights, require_all
 from tunedock_serving.protocol import Result
 
 
 class Classifier(EncodingPredictor):
     model_class = AutoModelForSequenceClassification
+
+    @classmethod
+    def load(cls, folder: Path, manifest: Manifest, device: str | None = None, weights: Path | None = None) -> Self:
+        model, absent = load_weights(cls.model_class, weights or folder, config=load_config(folder))
+        # An adapter brings the head.
+        if weights is None:
+            require_all(absent, folder)
+        return cls(model, load_tokenizer(folder), manifest, device)
 
     def forward(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
         return self._probabilities(self.model(**batch).logits.float())

@@ -50,6 +50,12 @@ class Generator(Predictor):
             apply_adapter(model, folder)
         return cls(model, load_tokenizer(folder), manifest, device)
 
+    @property
+    def end_ids(self) -> set[int | None]:
+        """The tokens at which an answer stops."""
+        configured = self.model.generation_config.eos_token_id
+        return {self.tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
+
     def text_ids(self, text: str) -> list[int]:
         return list(self.tokenizer(text)["input_ids"])
 
@@ -104,9 +110,7 @@ class Generator(Predictor):
                 f"The prompt has {len(ids)} tokens, and the model's context window takes from 1 to "
                 f"{self.manifest.max_length - 1}. Shorten it.",
             )
-        configured = self.model.generation_config.eos_token_id
-        end_ids = {self.tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
-        return Writing(ids, min(room, max_tokens or DEFAULT_NEW_TOKENS), self.tokenizer, end_ids, **sampling)
+        return Writing(ids, min(room, max_tokens or DEFAULT_NEW_TOKENS), self.tokenizer, self.end_ids, **sampling)
 
     def predict(self, texts: Sequence[str], **options: Any) -> list[Result]:
         results: list[Result] = [{"text": ""} for _ in texts]

@@ -8,8 +8,8 @@ import numpy as np
 import yaml
 
 from tunedock.files import replacing
+from tunedock.runs import RunRecord
 from tunedock_training.evidence.charts import Chart, line_chart
-from tunedock_training.runs import RunRecord
 
 _CURVE_POINTS = 200
 _TITLES = {

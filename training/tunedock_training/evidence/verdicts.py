@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tunedock.errors import UserError
-from tunedock_training.runs import Run
+from tunedock.runs import Run
 
 
 def find_warnings(

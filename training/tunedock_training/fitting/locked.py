@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tunedock_training.methods import layers_of
+from tunedock_serving.engine.encoder import layers_of
 
 _MOST_BYTES = 16 * 2**30
 
@@ -20,7 +20,7 @@ _MOST_BYTES = 16 * 2**30
 def hold_still(model: Any, locked: list[nn.Module]) -> None:
     """Turns dropout off for good in the locked layers and before them."""
     backbone = model.base_model.eval()
-    learning = [module for layer in layers_of(model)[len(locked) :] for module in layer.modules()]
+    learning = [module for layer in list(layers_of(model))[len(locked) :] for module in layer.modules()]
 
     def train(mode: bool = True) -> Any:
         for module in learning:

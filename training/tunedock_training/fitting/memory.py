@@ -7,10 +7,11 @@ import torch
 
 from tunedock.errors import UserError
 from tunedock.recipe import Training
+from tunedock_serving.engine.encoder import layers_of
 from tunedock_serving.machine import this_machine
 from tunedock_serving.predictors.base import Predictor
 from tunedock_training.fitting.speed import choose_precision
-from tunedock_training.methods import layers_of, without_peft
+from tunedock_training.methods import without_peft
 from tunedock_training.tasks.base import Task
 from tunedock_training.tokenization import Encoded
 

@@ -11,10 +11,9 @@ from transformers.pytorch_utils import Conv1D
 
 from tunedock.errors import UserError
 from tunedock.recipe import Training
-from tunedock_serving.engine.encoder import BERT_FAMILY
+from tunedock_serving.engine.encoder import BERT_FAMILY, layers_of
 from tunedock_serving.engine.linears import Linear, float_linear, has_kernels
 from tunedock_serving.machine import this_machine
-from tunedock_training.methods import layers_of
 
 # Plain attention keeps a square of weights for each text, which past this length costs more than it saves.
 _PLAIN_ATTENTION_TOKENS = 512

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from tunedock.manifest import Manifest
 from tunedock.recipe import Layout, Recipe, Training
-from tunedock_serving.predictors.base import Predictor
+from tunedock_serving.predictors.base import Predictor, Values
 from tunedock_serving.protocol import Result
 from tunedock_training.base_model import BaseModel
 from tunedock_training.tokenization import Encoded
@@ -20,7 +20,6 @@ ROWS_AT_ONCE = 2048
 """Enough rows to find batches of like length, and few enough to keep memory flat."""
 
 Scores = dict[str, float]
-Values = NDArray[np.float32]
 
 
 class Rows(Protocol):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest
 from tunedock.recipe import Layout, Recipe, Training
-from tunedock_serving.predictors.base import Predictor
+from tunedock_serving.predictors.base import Predictor, Values
 from tunedock_serving.predictors.classification import Classifier
 from tunedock_serving.predictors.loading import load_config, load_tokenizer, load_weights
 from tunedock_serving.protocol import Result
@@ -24,7 +24,7 @@ from tunedock_training.evidence import metrics
 from tunedock_training.evidence.mistakes import Answers, describe_answers
 from tunedock_training.evidence.thresholds import tune_thresholds
 from tunedock_training.methods import apply_method, head_of
-from tunedock_training.tasks.base import Scores, Task, Values, run_texts
+from tunedock_training.tasks.base import Scores, Task, run_texts
 from tunedock_training.tokenization import Encoded, agree_on_padding, choose_max_length, tokenize
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest
 from tunedock.recipe import Training
-from tunedock_serving.predictors.base import Predictor
+from tunedock_serving.predictors.base import Predictor, Values
 from tunedock_serving.predictors.embedding import Embedder
 from tunedock_serving.protocol import Result
 from tunedock_training.base_model import BaseModel
@@ -19,7 +19,7 @@ from tunedock_training.data.text_rows import TextRows
 from tunedock_training.evidence.similarity import correlations, retrieval
 from tunedock_training.methods import apply_method
 from tunedock_training.pretrained import open_base
-from tunedock_training.tasks.base import Scores, Values, run_texts
+from tunedock_training.tasks.base import Scores, run_texts
 from tunedock_training.tasks.unlabelled import UnlabelledTask
 from tunedock_training.tokenization import Encoded, tokenize
 

@@ -13,7 +13,7 @@ from tunedock.errors import UserError
 from tunedock.manifest import Manifest
 from tunedock.recipe import Training
 from tunedock_serving.engine.grouping import group_by_length
-from tunedock_serving.predictors.base import Predictor
+from tunedock_serving.predictors.base import Predictor, Values
 from tunedock_serving.predictors.generation import Generator
 from tunedock_serving.protocol import Result
 from tunedock_training.base_model import BaseModel
@@ -21,7 +21,7 @@ from tunedock_training.data.text_rows import TextRows
 from tunedock_training.methods import apply_method
 from tunedock_training.pretrained import open_base
 from tunedock_training.schedule import GENERATOR_MAX_LENGTH
-from tunedock_training.tasks.base import Scores, Values
+from tunedock_training.tasks.base import Scores
 from tunedock_training.tasks.transcripts import GIVEN, encode_rows
 from tunedock_training.tasks.unlabelled import UnlabelledTask
 from tunedock_training.tokenization import Encoded

@@ -85,7 +85,7 @@ def _answer_ids(generator: Generator, messages: Messages) -> list[int]:
     before = tokenizer.apply_chat_template(messages[:-1], add_generation_prompt=True, tokenize=False)
     after = tokenizer.apply_chat_template(messages, tokenize=False)
     ids = _bare_ids(generator, after[len(before) :] if after.startswith(before) else messages[-1]["content"])
-    stops = {*end, *np.atleast_1d(generator.model.generation_config.eos_token_id).tolist()}
+    stops = generator.end_ids
     last = max((at for at, token in enumerate(ids) if token in stops), default=None)
     return ids + end if last is None else ids[: last + 1]
 

@@ -3,12 +3,9 @@
 import itertools
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
-
-from filelock import FileLock, Timeout
 
 from tunedock.errors import UserError
 from tunedock.files import replacing
@@ -16,7 +13,6 @@ from tunedock.manifest import Manifest
 from tunedock.schema import Digest, Schema, Stored
 
 RUNS = Path("runs")
-_LOCK = ".lock"
 
 
 class Trial(Schema):
@@ -76,11 +72,15 @@ class Run:
         return self.folder / "report.html"
 
     @property
-    def _fingerprint_file(self) -> Path:
+    def fingerprint_file(self) -> Path:
         return self.folder / "fingerprint"
 
+    @property
+    def lock_file(self) -> Path:
+        return self.folder / ".lock"
+
     def started(self) -> bool:
-        return self._fingerprint_file.is_file()
+        return self.fingerprint_file.is_file()
 
     def finished(self) -> bool:
         return self.record_file.is_file()
@@ -94,42 +94,12 @@ class Run:
         with replacing(self.validation_file) as partial, partial.open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(row) + "\n" for row in rows)
 
-    def accepts(self, fingerprint: str) -> bool:
-        """Whether the folder is unused, or belongs to this very recipe, data and base model."""
-        if self.started():
-            return self._fingerprint_file.read_text() == fingerprint
-        return not self.folder.exists() or all(
-            path.name.startswith((_LOCK, ".fingerprint")) for path in self.folder.iterdir()
-        )
 
-    @contextmanager
-    def claimed(self, fingerprint: str) -> Iterator[None]:
-        """Holds the folder for one process. The system releases it if that process dies."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.folder / _LOCK).acquire(blocking=False)
-        except Timeout:
-            raise UserError(f"Another process is training in {self.folder}. Wait, or pass another --out.") from None
-        with held:
-            _require(self, fingerprint)
-            with replacing(self._fingerprint_file) as partial:
-                partial.write_text(fingerprint)
-            yield
+def used_folders(name: str) -> list[Path]:
+    """Where earlier runs of this name may be."""
+    return sorted(RUNS.glob(f"{name}*"))
 
 
-def choose_run(name: str, fingerprint: str, out: Path | None) -> Run:
-    """`out`, or else the first of runs/NAME, runs/NAME-2 and so on that holds this run, or the first free one."""
-    if out is not None:
-        return _require(Run(out), fingerprint)
-    for run in map(Run, sorted(RUNS.glob(f"{name}*"))):
-        if run.started() and run.accepts(fingerprint):
-            return run
-    runs = (Run(RUNS / (name if number == 1 else f"{name}-{number}")) for number in itertools.count(1))
-    return next(run for run in runs if run.accepts(fingerprint))
-
-
-def _require(run: Run, fingerprint: str) -> Run:
-    if not run.accepts(fingerprint):
-        held = "a run with another recipe, data or base model" if run.started() else "other files"
-        raise UserError(f"{run.folder} already holds {held}. Pass another --out, or delete that folder.")
-    return run
+def numbered_folders(name: str) -> Iterator[Path]:
+    """runs/NAME, runs/NAME-2 and so on."""
+    return (RUNS / (name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
