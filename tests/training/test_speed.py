@@ -2,6 +2,7 @@
 
 import json
 from copy import deepcopy
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -11,14 +12,17 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 
 from tests.support.commands import refusal, tunedock, write_recipe
-from tests.support.models import ARCHITECTURES, save_tiny_model
+from tests.support.models import ARCHITECTURES, review_rows, save_tiny_model
 from tests.support.other_tasks import save_tiny_generator
 from tunedock.recipe import load_recipe
+from tunedock_serving.engine.architectures import covers, layers_of
 from tunedock_training.fitting import memory, speed
-from tunedock_training.fitting.batches import Passes
+from tunedock_training.fitting.batches import Passes, shuffled_batches
 from tunedock_training.fitting.locked import LockedOutputs, hold_still
-from tunedock_training.fitting.speed import drop, finish_first_token_only, speed_up
+from tunedock_training.fitting.speed import drop, speed_up
+from tunedock_training.fitting.unpadded import leave_out_padding
 from tunedock_training.methods import locked_layers, without_peft
+from tunedock_training.tasks.base import split_by_length
 from tunedock_training.tokenization import Encoded, TokenIds
 from tunedock_training.workbench import Workbench
 
@@ -26,7 +30,10 @@ BATCH = np.arange(0, 60, 5)
 
 
 def prepared(folder, base, **training):
-    recipe = load_recipe(write_recipe(folder, base, **training))
+    return prepared_from(load_recipe(write_recipe(folder, base, **training)))
+
+
+def prepared_from(recipe):
     bench = Workbench(recipe)
     predictor = bench.untrained(recipe.training)
     for name, weight in predictor.model.named_parameters():
@@ -56,7 +63,9 @@ def test_the_gradient_is_that_of_plain_peft(tmp_path, architecture):
         next(each for each in locked[0].modules() if "Norm" in type(each).__name__).register_forward_hook(
             lambda *_, calls=calls: calls.append(1)
         )
-        finish_first_token_only(model)
+        if covers(model):
+            leave_out_padding(model, len(locked), first_only=True)
+        task.spare_padding = 4
         LockedOutputs().attach(model, locked, dtype)
         speed_up(model, dtype, 64)
         first = gradient(task, predictor, fast, rows, dtype)
@@ -64,6 +73,25 @@ def test_the_gradient_is_that_of_plain_peft(tmp_path, architecture):
         for actual in (first, gradient(task, predictor, fast, rows, dtype)):
             assert (actual - expected).norm() < tolerance * expected.norm()
         assert not calls, "the locked layer ran again"
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_an_embedder_without_padding_has_the_same_gradient(tmp_path, checkpointing):
+    texts = [text for text, _ in review_rows()]
+    pairs = tmp_path / "pairs.jsonl"
+    pairs.write_text("".join(json.dumps({"text": a, "pair": b}) + "\n" for a, b in pairwise(texts)))
+    recipe = write_recipe(tmp_path, save_tiny_model(tmp_path / "base", "roberta"))
+    task, predictor, rows, _ = prepared_from(
+        load_recipe(recipe, ["task=embedding", f"data.train={pairs}", "data.pair=pair"])
+    )
+    expected, model = gradient(task, predictor, predictor.model, rows), without_peft(predictor.model)
+    leave_out_padding(model, 0, first_only=False)
+    task.spare_padding = 4
+    if checkpointing:
+        model.activation_checkpointing_enable()
+        for layer in layers_of(model):
+            layer.training = True
+    assert (gradient(task, predictor, predictor.model, rows) - expected).norm() < 1e-4 * expected.norm()
 
 
 def test_a_locked_layer_that_reads_learning_weights_is_not_cached(tmp_path):
@@ -103,6 +131,22 @@ def test_devices_share_each_row_once_an_epoch_in_equally_many_passes(lengths, si
     assert steps == pytest.approx(len(shares[0]) / accumulation)
 
 
+def test_a_batch_is_a_random_draw_whatever_the_lengths():
+    lengths = np.arange(1600)
+    batches = shuffled_batches(lengths, 16, seed=0, epoch=0)
+    assert np.mean([lengths[batch].std() for batch in batches]) == pytest.approx(lengths.std(), rel=0.1)
+    assert 1599 in batches[0]
+
+
+@given(st.lists(st.integers(1, 500), min_size=1, max_size=40).map(np.array), st.integers(0, 300))
+def test_each_further_part_of_a_batch_saves_more_than_it_costs(lengths, spare):
+    parts = split_by_length(lengths, spare)
+    assert sorted(np.concatenate(parts)) == list(range(len(lengths)))
+    saved = lengths.max() * len(lengths) - sum(lengths[part].max() * len(part) for part in parts)
+    assert saved >= (spare + 1) * (len(parts) - 1)
+    assert all(np.ptp(lengths[part]) <= spare for part in parts)
+
+
 @pytest.mark.parametrize(("offset", "expected"), [(0, "auto"), (3000, "float32")])
 def test_a_model_that_rounding_would_spoil_trains_in_float32(tmp_path, monkeypatch, offset, expected):
     monkeypatch.setattr(speed, "has_kernels", lambda _: True)
@@ -135,7 +179,7 @@ def test_auto_takes_what_fits(tmp_path, base_model, monkeypatch):
         recipe = load_recipe(write_recipe(tmp_path, base_model, **{key: "auto"}, **more))
         return getattr(Workbench(recipe).settle(recipe.training, 1), key)
 
-    little = 1_000_000
+    little = 500_000
     assert 1 <= chosen(little, "batch_size") < chosen(1000 * little, "batch_size") == 16
     assert chosen(little, "gradient_accumulation") == 16 // chosen(little, "batch_size")
     assert trained(tmp_path, base_model, "run", batch_size="auto", steps=2)["recipe"]["training"]["batch_size"] < 16

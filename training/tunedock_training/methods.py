@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from tunedock.errors import UserError
 from tunedock.recipe import Training
-from tunedock_serving.engine.encoder import layers_of
+from tunedock_serving.engine.architectures import layers_of
 from tunedock_serving.predictors.adapters import ADAPTER_WEIGHTS
 from tunedock_training.base_model import BaseModel
 

@@ -13,12 +13,14 @@ from transformers import TrainerCallback, set_seed
 
 from tunedock.errors import UserError
 from tunedock.recipe import Recipe, Training
+from tunedock_serving.engine.architectures import covers
 from tunedock_serving.predictors.base import Predictor
 from tunedock_training.base_model import fetch_base_model
 from tunedock_training.fitting.locked import LockedOutputs, hold_still
 from tunedock_training.fitting.memory import settle_batch
-from tunedock_training.fitting.speed import choose_precision, finish_first_token_only, speed_up
+from tunedock_training.fitting.speed import choose_precision, speed_up
 from tunedock_training.fitting.trainer import fit
+from tunedock_training.fitting.unpadded import leave_out_padding
 from tunedock_training.methods import locked_layers, without_peft
 from tunedock_training.schedule import steps_per_epoch, total_steps
 from tunedock_training.tasks.base import Rows, Task
@@ -28,6 +30,8 @@ from tunedock_training.tracking import Tracker
 
 _TRIAL_CHECKS = 3
 _SAMPLE_ROWS = 4
+# How much padding costs as much as one more pass. With none in the linear layers, it is only attention that pays.
+_SPARE_PADDING = {"cpu": 64, "unpadded": 512, "cuda": 2048}
 
 
 @dataclass(frozen=True)
@@ -123,9 +127,13 @@ class Workbench:
 
     def _make_fast(self, predictor: Predictor, training: Training, *, caching: bool) -> None:
         model, dtype = without_peft(predictor.model), choose_precision(training)
-        if predictor.manifest.task == "classification":
-            finish_first_token_only(model)
-        if locked := locked_layers(model, training):
+        locked, on_cpu = locked_layers(model, training), predictor.device.type == "cpu"
+        if unpadded := on_cpu and covers(model):
+            leave_out_padding(model, len(locked), first_only=predictor.manifest.task == "classification")
+        # Under ZeRO-3 every device has to make as many passes as the others.
+        if training.strategy != "zero3":
+            self.task.spare_padding = _SPARE_PADDING["unpadded" if unpadded else predictor.device.type]
+        if locked:
             hold_still(model, locked)
             if caching:
                 self._locked_outputs.attach(model, locked, dtype)

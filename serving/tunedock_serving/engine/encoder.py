@@ -3,58 +3,19 @@
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from operator import attrgetter
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from tunedock_serving.engine.architectures import PARTS, Parts, layers_of
 from tunedock_serving.engine.linears import Linear
 
 Pooling = Literal["cls", "mean"]
 MakeLinear = Callable[[str, Tensor, Tensor], Linear]
 """From a name that is unique in the model, a weight and a bias."""
-
-
-class _Parts(NamedTuple):
-    """Where an architecture keeps the modules of a layer."""
-
-    query: str = "attention.self.query"
-    key: str = "attention.self.key"
-    value: str = "attention.self.value"
-    mix: str = "attention.output.dense"
-    first_norm: str = "attention.output.LayerNorm"
-    widen: str = "intermediate.dense"
-    activation: str = "intermediate.intermediate_act_fn"
-    narrow: str = "output.dense"
-    second_norm: str = "output.LayerNorm"
-
-
-BERT_FAMILY = ("bert", "roberta", "xlm-roberta", "camembert", "electra")
-"""The architectures whose layers are laid out as BERT's are."""
-_ARCHITECTURES = dict.fromkeys(BERT_FAMILY, _Parts()) | {
-    "distilbert": _Parts(
-        *("attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin"),
-        *("sa_layer_norm", "ffn.lin1", "ffn.activation", "ffn.lin2", "output_layer_norm"),
-    )
-}
-
-
-def covers(model: Any) -> bool:
-    config = model.config
-    return (
-        config.model_type in _ARCHITECTURES
-        and not getattr(config, "is_decoder", False)
-        and getattr(config, "position_embedding_type", "absolute") == "absolute"
-    )
-
-
-def layers_of(model: Any) -> nn.ModuleList:
-    """Any architecture's blocks from the input up; none for a model that reuses one block, as ALBERT does."""
-    count = getattr(model.config, "num_hidden_layers", None)
-    stacks = (each for each in model.base_model.modules() if isinstance(each, nn.ModuleList) and len(each) == count)
-    return next(stacks, nn.ModuleList())
 
 
 class Texts(Protocol):
@@ -71,7 +32,7 @@ class Texts(Protocol):
 
 class _Layer:
     def __init__(
-        self, name: str, source: nn.Module, parts: _Parts, make: MakeLinear, dtype: torch.dtype, first_only: bool
+        self, name: str, source: nn.Module, parts: Parts, make: MakeLinear, dtype: torch.dtype, first_only: bool
     ) -> None:
         def linear(role: str, *paths: str) -> Linear:
             modules = [attrgetter(path)(source) for path in paths]
@@ -107,9 +68,7 @@ class Encoder:
         self._head_shape = (config.num_attention_heads, config.hidden_size // config.num_attention_heads)
         # When only a text's first token is read, the last layer need not work out the others.
         self._layers = [
-            _Layer(
-                str(at), layer, _ARCHITECTURES[config.model_type], make, dtype, pooling == "cls" and layer is layers[-1]
-            )
+            _Layer(str(at), layer, PARTS[config.model_type], make, dtype, pooling == "cls" and layer is layers[-1])
             for at, layer in enumerate(layers)
         ]
 

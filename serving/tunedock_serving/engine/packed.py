@@ -25,11 +25,15 @@ class Packed:
 
     def _pass(self, texts: list[Sequence[int]]) -> Tensor:
         lengths = [len(ids) for ids in texts]
-        # oneDNN compiles a kernel for each number of rows, so only sixteen are used between two powers of two.
-        filler = [0] * (-sum(lengths) % max(4, 1 << sum(lengths).bit_length() >> 5))
+        filler = [0] * filler_rows(sum(lengths))
         ids = np.fromiter(chain(*texts, filler), np.int64)
         positions = np.concatenate([*map(self._encoder.positions, texts), np.array(filler, np.int64)])
         return self._encoder(torch.from_numpy(ids), torch.from_numpy(positions), _EndToEnd(lengths))
+
+
+def filler_rows(rows: int) -> int:
+    """oneDNN compiles a kernel for each number of rows, so only sixteen are used between two powers of two."""
+    return -rows % max(4, 1 << rows.bit_length() >> 5)
 
 
 def _passes(texts: list[Sequence[int]]) -> Iterator[list[Sequence[int]]]:

@@ -11,8 +11,9 @@ from safetensors.torch import load_file, save_file
 
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest, Precision
-from tunedock_serving.engine import encoder
+from tunedock_serving.engine.architectures import covers, layers_of
 from tunedock_serving.engine.building import CALIBRATION_FILE, Encode, build_encoder, calibrate
+from tunedock_serving.engine.encoder import Pooling
 from tunedock_serving.engine.grouping import group_by_length
 from tunedock_serving.engine.linears import speed_up_linears
 from tunedock_serving.predictors.base import PROBE_TEXTS, Outputs, Predictor
@@ -31,7 +32,7 @@ class EncodingPredictor(Predictor):
         """One row of numbers for each text of a padded batch, from transformers' own model."""
 
     @abstractmethod
-    def fast_pooling(self) -> encoder.Pooling | None:
+    def fast_pooling(self) -> Pooling | None:
         """What `finish` needs from the fast encoder, if that can supply it."""
 
     @abstractmethod
@@ -84,7 +85,7 @@ class EncodingPredictor(Predictor):
         calibration = load_file(folder / CALIBRATION_FILE) if precision == "int8" else {}
         with torch.no_grad():
             self._encode = build_encoder(self.model, pooling, precision, calibration)
-        del encoder.layers_of(self.model)[:]
+        del layers_of(self.model)[:]
 
     def save_calibration(self, texts: Sequence[str], folder: Path) -> None:
         if pooling := self._pooling():
@@ -103,5 +104,5 @@ class EncodingPredictor(Predictor):
             )
         return manifest
 
-    def _pooling(self) -> encoder.Pooling | None:
-        return self.fast_pooling() if encoder.covers(self.model) else None
+    def _pooling(self) -> Pooling | None:
+        return self.fast_pooling() if covers(self.model) else None

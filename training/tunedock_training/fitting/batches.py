@@ -10,18 +10,13 @@ from numpy.typing import NDArray
 
 from tunedock_training.tokenization import Encoded
 
-# Rows are sorted by length within this many batches: enough to leave little padding, and few enough to stay random.
-_SORTED_BATCHES = 50
-
 
 def shuffled_batches(lengths: NDArray[np.intp], size: int, seed: int, epoch: int) -> list[NDArray[np.intp]]:
-    """Batches of like length. They depend only on the seed and the epoch, so a resumed run sees what was left."""
-    generator = np.random.default_rng([seed, epoch])
-    order = generator.permutation(len(lengths))
-    span = size * max(1, min(_SORTED_BATCHES, len(order) // (4 * size)))
-    order = order[np.lexsort((-lengths[order], np.arange(len(order)) // span))]
-    batches = np.split(order, range(size, len(order), size))
-    batches = [batches[at] for at in generator.permutation(len(batches))]
+    """Random batches. They depend only on the seed and the epoch, so a resumed run sees what was left."""
+    order = np.random.default_rng([seed, epoch]).permutation(len(lengths))
+    batches = [
+        batch[np.argsort(-lengths[batch], kind="stable")] for batch in np.split(order, range(size, len(order), size))
+    ]
     # The longest goes first, so that too little memory shows at once.
     batches.insert(0, batches.pop(int(np.argmax([lengths[batch[0]] for batch in batches]))))
     return batches

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tunedock_serving.engine.encoder import layers_of
+from tunedock_serving.engine.architectures import layers_of
 
 _MOST_BYTES = 16 * 2**30
 
@@ -45,12 +45,13 @@ class LockedOutputs:
             return
         shortcut = _Shortcut(self, len(locked), dtype)
         hook = model.base_model.register_forward_pre_hook(shortcut.begin, with_kwargs=True)
+        plain = {layer: layer.forward for layer in locked}
         for layer in locked:
-            layer.forward = partial(shortcut.through, layer.forward, layer is locked[-1])
+            layer.forward = partial(shortcut.through, plain[layer], layer is locked[-1])
         if not _repeats_itself(model):
             hook.remove()
             for layer in locked:
-                del layer.forward
+                layer.forward = plain[layer]
 
     def read(self, keys: list[bytes], dtype: torch.dtype) -> list[Tensor] | None:
         if not all(key in self._places for key in keys):

@@ -7,7 +7,7 @@ import torch
 
 from tunedock.errors import UserError
 from tunedock.recipe import Training
-from tunedock_serving.engine.encoder import layers_of
+from tunedock_serving.engine.architectures import layers_of
 from tunedock_serving.machine import this_machine
 from tunedock_serving.predictors.base import Predictor
 from tunedock_training.fitting.speed import choose_precision

@@ -6,12 +6,10 @@ from typing import Any
 import torch
 from peft.tuners import lora
 from torch import Tensor, nn
-from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.pytorch_utils import Conv1D
 
 from tunedock.errors import UserError
 from tunedock.recipe import Training
-from tunedock_serving.engine.encoder import BERT_FAMILY, layers_of
 from tunedock_serving.engine.linears import Linear, float_linear, has_kernels
 from tunedock_serving.machine import this_machine
 
@@ -52,14 +50,7 @@ def speed_up(model: Any, dtype: torch.dtype, longest: int) -> None:
             module.compute_dtype = dtype
     if on_cpu and longest <= _PLAIN_ATTENTION_TOKENS:
         # On a processor, the fused kernel's backward pass is slow in 16 bits, and has no dropout.
-        model.set_attn_implementation("tunedock_training" if model.config.model_type in BERT_FAMILY else "eager")
-
-
-def finish_first_token_only(model: Any) -> None:
-    """A BERT classifier reads only the first token, so its last layer need not work out the others."""
-    if model.config.model_type in BERT_FAMILY:
-        last: Any = layers_of(model)[-1]
-        last.attention.output.register_forward_pre_hook(lambda _, states: tuple(each[:, :1] for each in states))
+        model.set_attn_implementation("eager")
 
 
 class _LockedLinear(torch.autograd.Function):
@@ -77,7 +68,8 @@ def _adapted(layer: Any, dtype: torch.dtype, states: Tensor) -> Tensor:
     """PEFT's sum, without its passes over the whole output to scale and convert it."""
     rows = states.flatten(0, -2).to(dtype)
     down = layer.lora_A["default"](layer.lora_dropout["default"](rows))
-    total = torch.addmm(layer.base_layer(rows), down, layer.lora_B["default"].weight.T, alpha=layer.scaling["default"])
+    up = layer.lora_B["default"].weight.T.to(dtype)
+    total: Tensor = layer.base_layer(rows).addmm_(down, up, alpha=layer.scaling["default"])
     return total.view(*states.shape[:-1], -1)
 
 
@@ -92,16 +84,3 @@ def drop(values: Tensor, share: float) -> Tensor:
     draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
     kept = draws[: values.numel()].view(values.shape).to(values.dtype, copy=True).ge_(share * 2**16 - 2**15)
     return values * kept.mul_(1 / (1 - share))
-
-
-def _attend(
-    _: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
-) -> tuple[Tensor, None]:
-    scores = (query * options["scaling"]) @ key.transpose(2, 3)
-    if mask is not None:
-        scores = scores + mask.clamp(min=-1e4).to(scores.dtype)
-    return (drop(scores.softmax(-1), options["dropout"]) @ value).transpose(1, 2), None
-
-
-AttentionInterface.register("tunedock_training", _attend)
-AttentionMaskInterface.register("tunedock_training", AttentionMaskInterface()["eager"])

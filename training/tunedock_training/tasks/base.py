@@ -1,11 +1,13 @@
 """The shape of a task."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -14,7 +16,7 @@ from tunedock.recipe import Layout, Recipe, Training
 from tunedock_serving.predictors.base import Predictor, Values
 from tunedock_serving.protocol import Result
 from tunedock_training.base_model import BaseModel
-from tunedock_training.tokenization import Encoded
+from tunedock_training.tokenization import Encoded, TokenIds
 
 ROWS_AT_ONCE = 2048
 """Enough rows to find batches of like length, and few enough to keep memory flat."""
@@ -46,6 +48,8 @@ class Task(ABC, Generic[R]):
     train: R
     validation: R
     layout: Layout
+    spare_padding: float = math.inf
+    """A batch goes through the model in parts, wherever a part would save more than this many tokens of padding."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -63,6 +67,11 @@ class Task(ABC, Generic[R]):
     @abstractmethod
     def step(self, predictor: Predictor, model: Any, rows: Encoded, batch: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
         """The batch's summed loss, and an output for each row. `model` may be a wrapper that shares gradients."""
+
+    def in_parts(self, column: TokenIds, batch: NDArray[np.intp], run: Callable[[NDArray[np.intp]], Tensor]) -> Tensor:
+        """What `run` gives for each row of the batch."""
+        parts = split_by_length(column.lengths[batch], self.spare_padding)
+        return torch.cat([run(batch[part]) for part in parts])[np.concatenate(parts).argsort()]
 
     @abstractmethod
     def judge(self, rows: Encoded, outputs: Values) -> Scores:
@@ -101,6 +110,17 @@ class Task(ABC, Generic[R]):
     @abstractmethod
     def answer_cells(cls, manifest: Manifest, result: Result) -> dict[str, Any]:
         """The columns that `predict` adds to a row. They are the same for every result, even an empty one."""
+
+
+def split_by_length(lengths: NDArray[np.intp], spare_padding: float) -> list[NDArray[np.intp]]:
+    """Positions in parts of like length. A part is cut where that saves the most padding, until it saves too little."""
+
+    def split(order: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+        saved = (lengths[order[-1]] - lengths[order]) * np.arange(1, len(order) + 1)
+        cut = int(saved.argmax()) + 1
+        return [order] if saved[cut - 1] <= spare_padding else split(order[:cut]) + split(order[cut:])
+
+    return split(lengths.argsort(kind="stable"))
 
 
 def run_texts(predictor: Predictor, texts: Sequence[str]) -> Values:

@@ -61,8 +61,10 @@ class Classification(Task[LabelledRows]):
         return Encoded([tokenize(predictor.tokenizer, rows.texts, predictor.manifest.max_length)], targets)
 
     def step(self, predictor: Predictor, model: Any, rows: Encoded, batch: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
-        inputs = rows.columns[0].padded(batch, predictor.tokenizer.pad_token_id, predictor.device)
-        logits = model(**inputs).logits.float()
+        column, padding = rows.columns[0], predictor.tokenizer.pad_token_id
+        logits = self.in_parts(
+            column, batch, lambda part: model(**column.padded(part, padding, predictor.device)).logits
+        ).float()
         targets = torch.from_numpy(rows.targets[batch]).to(logits.device)
         weights = None if self._weights is None else self._weights.to(logits.device)
         if not self._multi_label:

@@ -1,6 +1,7 @@
 """Embeddings: pairs with a similarity are put in order (CoSENT), and the others told from the rest of their batch."""
 
 from copy import copy
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -21,7 +22,7 @@ from tunedock_training.methods import apply_method
 from tunedock_training.pretrained import open_base
 from tunedock_training.tasks.base import Scores, run_texts
 from tunedock_training.tasks.unlabelled import UnlabelledTask
-from tunedock_training.tokenization import Encoded, tokenize
+from tunedock_training.tokenization import Encoded, TokenIds, tokenize
 
 # Cosines are multiplied by this before either loss, as is usual for both.
 _SHARPNESS = 20
@@ -51,8 +52,12 @@ class Embedding(UnlabelledTask):
     def step(self, predictor: Predictor, model: Any, rows: Encoded, batch: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
         embedder = copy(cast(Embedder, predictor))
         embedder.model = model
-        inputs = (column.padded(batch, predictor.tokenizer.pad_token_id, predictor.device) for column in rows.columns)
-        vectors = nn.functional.normalize(torch.stack([embedder.forward(each) for each in inputs], dim=1), dim=2)
+
+        def embed(column: TokenIds, part: NDArray[np.intp]) -> Tensor:
+            return embedder.forward(column.padded(part, predictor.tokenizer.pad_token_id, predictor.device))
+
+        columns = [self.in_parts(column, batch, partial(embed, column)) for column in rows.columns]
+        vectors = nn.functional.normalize(torch.stack(columns, dim=1), dim=2)
         targets = torch.from_numpy(rows.targets[batch]).to(vectors.device)
         loss = _ordering_loss if targets.is_floating_point() else _contrastive_loss
         return loss(vectors, targets) * len(batch), vectors

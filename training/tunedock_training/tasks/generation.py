@@ -1,6 +1,7 @@
 """Generation: the next token of plain texts, and of answers only in exchanges and conversations."""
 
 import math
+from functools import partial
 from itertools import islice
 from typing import Any, cast
 
@@ -70,7 +71,7 @@ class Generation(UnlabelledTask):
         return encoded
 
     def step(self, predictor: Predictor, model: Any, rows: Encoded, batch: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
-        losses = _losses(predictor, model, rows, batch)
+        losses = self.in_parts(rows.columns[0], batch, partial(_losses, predictor, model, rows))
         return losses.sum(), losses
 
     def judge(self, rows: Encoded, outputs: Values) -> Scores:

@@ -1,0 +1,47 @@
+"""Where a transformers model keeps its layers, and BERT and its kin the modules of each."""
+
+from typing import Any, NamedTuple
+
+from torch import nn
+
+
+class Parts(NamedTuple):
+    """Paths from a layer to its modules."""
+
+    query: str = "attention.self.query"
+    key: str = "attention.self.key"
+    value: str = "attention.self.value"
+    attention_dropout: str = "attention.self.dropout"
+    mix: str = "attention.output.dense"
+    mix_dropout: str | None = "attention.output.dropout"
+    first_norm: str = "attention.output.LayerNorm"
+    widen: str = "intermediate.dense"
+    activation: str = "intermediate.intermediate_act_fn"
+    narrow: str = "output.dense"
+    narrow_dropout: str = "output.dropout"
+    second_norm: str = "output.LayerNorm"
+
+
+PARTS = dict.fromkeys(("bert", "roberta", "xlm-roberta", "camembert", "electra"), Parts()) | {
+    "distilbert": Parts(
+        *("attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.dropout", "attention.out_lin", None),
+        *("sa_layer_norm", "ffn.lin1", "ffn.activation", "ffn.lin2", "ffn.dropout", "output_layer_norm"),
+    )
+}
+
+
+def covers(model: Any) -> bool:
+    """Whether its layers are known well enough to be run without padding."""
+    config = model.config
+    return (
+        config.model_type in PARTS
+        and not getattr(config, "is_decoder", False)
+        and getattr(config, "position_embedding_type", "absolute") == "absolute"
+    )
+
+
+def layers_of(model: Any) -> nn.ModuleList:
+    """Any architecture's blocks from the input up; none for a model that reuses one block, as ALBERT does."""
+    count = getattr(model.config, "num_hidden_layers", None)
+    stacks = (each for each in model.base_model.modules() if isinstance(each, nn.ModuleList) and len(each) == count)
+    return next(stacks, nn.ModuleList())
