@@ -2,6 +2,6 @@
 
 import sys
 
-from tunedock.cli import main
+from tunedock.cli import command_line
 
-sys.exit(main())
+sys.exit(command_line())

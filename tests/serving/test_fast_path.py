@@ -70,6 +70,18 @@ def test_batch_mates_move_an_answer_only_by_rounding(gated, precision, limit, th
         np.testing.assert_allclose(predictor.run(MIXED).values[:12], alone, atol=limit)
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this is the processor's path")
+def test_threads_that_share_a_long_list_keep_its_order(run, request):
+    request.addfinalizer(lambda before=torch.get_num_threads(): torch.set_num_threads(before))  # noqa: B008
+    answers = []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        with open_model(str(run)) as predictor:
+            answers.append(predictor.run(MIXED * 20).values)
+        assert torch.get_num_threads() == threads
+    np.testing.assert_allclose(*answers, atol=1e-4)
+
+
 SUMS = """
 import torch
 from tunedock_serving.engine.linears import Balance, Int8Linear

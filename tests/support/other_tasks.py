@@ -25,7 +25,8 @@ GENERATORS = {
 
 def save_tiny_embedder(folder, architecture="bert", **whole):
     """In the form that most published models have: mean pooling, then normalising."""
-    save_tiny_model(folder, architecture)
+    # Dropout would drown what little a model this small can learn about pairs.
+    save_tiny_model(folder, architecture, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
     steps = {"": "Transformer", "1_Pooling": "Pooling", "2_Normalize": "Normalize"}
     files = {
         "modules.json": [

@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoModelForCausalLM
+from transformers import AutoModel, AutoModelForCausalLM
 
 from tests.support.commands import refusal, tunedock, write_recipe
 from tests.support.models import ARCHITECTURES, review_rows, save_tiny_model
@@ -110,6 +110,27 @@ def test_locked_layers_drop_nothing_and_open_ones_do(tmp_path):
     predictor.model.train()
     dropping = [name for name, each in model.named_modules() if isinstance(each, torch.nn.Dropout) and each.training]
     assert {name.split(".output")[0].split(".attention")[0] for name in dropping} == {"bert.encoder.layer.1", "dropout"}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "rates"),
+    [
+        ("bert", ["hidden_dropout_prob", "attention_probs_dropout_prob"]),
+        ("distilbert", ["dropout", "attention_dropout"]),
+    ],
+)
+@torch.no_grad()
+def test_each_dropout_is_as_strong_without_padding(tmp_path, architecture, rates):
+    torch.manual_seed(0)
+    ids = torch.arange(4, 16).repeat(500, 1)
+    for rate in rates:
+        base = save_tiny_model(tmp_path / rate, architecture, **dict.fromkeys(rates, 0.0) | {rate: 0.1})
+        plain, fast = (AutoModel.from_pretrained(base).train() for _ in range(2))
+        leave_out_padding(fast, 0, first_only=False)
+        expected, actual = (
+            float(model(ids, attention_mask=torch.ones_like(ids))[0].var(0).mean()) for model in (plain, fast)
+        )
+        assert actual == pytest.approx(expected, rel=0.05)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

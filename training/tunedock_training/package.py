@@ -4,22 +4,24 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tunedock.errors import UserError
 from tunedock.files import file_digest, flush_to_disk
-from tunedock.manifest import Manifest
+from tunedock.manifest import Manifest, Precision
 from tunedock.recipe import TaskName
-from tunedock.release import BaseArchive, Release, base_path
+from tunedock.release import BaseArchive, GateResult, Release, Variant, base_path
 from tunedock.runs import Run
 from tunedock_serving.archive import BASE_FOLDER, MODEL_FOLDER
 from tunedock_serving.engine.building import CALIBRATION_FILE
 from tunedock_serving.predictors import Predictor, load_predictor
 from tunedock_serving.predictors.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from tunedock_serving.predictors.base import Values
 from tunedock_serving.predictors.encoding import EncodingPredictor
 from tunedock_training.archiving import build_archive, build_base_archive
 from tunedock_training.data.labels import find_positive_label
@@ -27,7 +29,7 @@ from tunedock_training.evidence.verdicts import refuse_below_minimum
 from tunedock_training.gate import LEAST_ROWS, judge_archive, judge_variant
 from tunedock_training.models import base_of, has_adapter, is_archive, merge, open_model
 from tunedock_training.scoring import held_out_rows, read_scored, score_rows
-from tunedock_training.tasks.base import run_texts
+from tunedock_training.tasks.base import Scores, run_texts
 
 # The unmerged model is slow, and a faulty merge shows on far fewer texts than these.
 _COMPARED_TEXTS = 500
@@ -35,6 +37,15 @@ _CALIBRATION_TEXTS = 64
 _SCRATCH = ".packaging-"
 # A scratch folder that has not changed for this long was left by a process that was killed.
 _ABANDONED_SECONDS = 24 * 3600
+
+
+class _Reference(NamedTuple):
+    """The gate's rows, and what the trained model made of some of their texts."""
+
+    rows: Any
+    texts: Sequence[str]
+    compared: Sequence[int]
+    expected: Values
 
 
 def package_model(
@@ -52,49 +63,27 @@ def package_model(
     if is_archive(Path(source)):
         raise UserError(f"{source} is packaged already, or is no model. Pass a run, a model folder or a hub id.")
     run = Run(Path(source))
-    out.mkdir(parents=True, exist_ok=True)
-    for left in out.glob(f"{_SCRATCH}*"):
-        if time.time() - left.stat().st_mtime > _ABANDONED_SECONDS:
-            shutil.rmtree(left, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=out) as temporary:
-        scratch = Path(temporary)
+    with _scratch_in(out) as scratch:
         folder = scratch / "contents" / MODEL_FOLDER
         with open_model(source, task=task, reference=True) as trained:
             manifest = _renamed(trained.manifest, name, positive_label)
             release_file = out / f"{manifest.name}.json"
             _refuse_other_file(release_file)
             adapter_only = _wants_adapter_only(run, manifest, adapter_only)
-            rows: Any = (
-                read_scored(manifest, data, layout or {})
-                if data
-                else held_out_rows(run, manifest)
-                if run.started()
-                else []
-            )
-            texts = rows.texts if rows else [probe.text for probe in manifest.probes]
-            compared = _spread(len(texts), _COMPARED_TEXTS)
-            expected = run_texts(trained, [texts[at] for at in compared])
+            reference = _reference_of(trained, _gate_rows(run, manifest, data, layout or {}))
             base = _save_adapter(trained, run, folder, scratch) if adapter_only else None
             if base is None:
                 _save_merged(trained, run, folder)
-            manifest = manifest.model_copy(update={"base_digest": base and base.digest})
-            if isinstance(trained, EncodingPredictor) and len(rows) >= LEAST_ROWS[manifest.task]:
+            if isinstance(trained, EncodingPredictor) and len(reference.rows) >= LEAST_ROWS[manifest.task]:
                 trained.model.cpu()
-                trained.save_calibration([texts[at] for at in _spread(len(texts), _CALIBRATION_TEXTS)], folder)
+                trained.save_calibration(
+                    [reference.texts[at] for at in _spread(reference.texts, _CALIBRATION_TEXTS)], folder
+                )
             precisions, parameters = trained.variants(), trained.model.num_parameters()
         del trained
 
-        packaged = load_predictor(folder, manifest)
-        scores, outputs = score_rows(packaged, rows) if rows else ({}, run_texts(packaged, texts))
-        gate = judge_archive(packaged, expected, outputs[compared])
-        refuse_below_minimum(run, scores)
-        del packaged
-        variants = {}
-        for precision in precisions:
-            variants[precision] = variant = judge_variant(precision, folder, manifest, rows, scores, outputs)
-            print(f"{precision} {'passes' if variant.passed else 'is left out'}: {variant.reason}.", file=sys.stderr)
-        if not precisions:
-            print("The fast path does not cover this architecture or pooling, so it runs in float32.", file=sys.stderr)
+        manifest = manifest.model_copy(update={"base_digest": base and base.digest})
+        scores, gate, variants = _judge(run, folder, manifest, reference, precisions)
         manifest = manifest.model_copy(update={"variants": [each for each in variants if variants[each].passed]})
         if "int8" not in manifest.variants:
             (folder / CALIBRATION_FILE).unlink(missing_ok=True)
@@ -120,6 +109,49 @@ def package_model(
         candidate.replace(release.archive_beside(release_file))
     release.write(release_file)
     return release_file, release
+
+
+@contextmanager
+def _scratch_in(out: Path) -> Iterator[Path]:
+    """On the same disk as the results, which then appear by renaming."""
+    out.mkdir(parents=True, exist_ok=True)
+    for left in out.glob(f"{_SCRATCH}*"):
+        if time.time() - left.stat().st_mtime > _ABANDONED_SECONDS:
+            shutil.rmtree(left, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=out) as temporary:
+        yield Path(temporary)
+
+
+def _gate_rows(run: Run, manifest: Manifest, data: Path | None, layout: Mapping[str, Any]) -> Any:
+    if data:
+        return read_scored(manifest, data, layout)
+    return held_out_rows(run, manifest) if run.started() else []
+
+
+def _reference_of(trained: Predictor, rows: Any) -> _Reference:
+    texts = rows.texts if rows else [probe.text for probe in trained.manifest.probes]
+    compared = _spread(texts, _COMPARED_TEXTS)
+    return _Reference(rows, texts, compared, run_texts(trained, [texts[at] for at in compared]))
+
+
+def _judge(
+    run: Run, folder: Path, manifest: Manifest, reference: _Reference, precisions: Sequence[Precision]
+) -> tuple[Scores, GateResult, dict[Precision, Variant]]:
+    """Raises unless the model in `folder` may be released."""
+    packaged = load_predictor(folder, manifest)
+    scores, outputs = (
+        score_rows(packaged, reference.rows) if reference.rows else ({}, run_texts(packaged, reference.texts))
+    )
+    gate = judge_archive(packaged, reference.expected, outputs[reference.compared])
+    refuse_below_minimum(run, scores)
+    del packaged
+    variants = {}
+    for precision in precisions:
+        variants[precision] = variant = judge_variant(precision, folder, manifest, reference.rows, scores, outputs)
+        print(f"{precision} {'passes' if variant.passed else 'is left out'}: {variant.reason}.", file=sys.stderr)
+    if not precisions:
+        print("The fast path does not cover this architecture or pooling, so it runs in float32.", file=sys.stderr)
+    return scores, gate, variants
 
 
 def _save_merged(trained: Predictor, run: Run, folder: Path) -> None:
@@ -148,8 +180,8 @@ def _wants_adapter_only(run: Run, manifest: Manifest, asked: bool | None) -> boo
     return False
 
 
-def _spread(count: int, most: int) -> Sequence[int]:
-    return [int(at) for at in np.linspace(0, count - 1, min(count, most)).round()]
+def _spread(texts: Sequence[str], most: int) -> Sequence[int]:
+    return [int(at) for at in np.linspace(0, len(texts) - 1, min(len(texts), most)).round()]
 
 
 def _renamed(manifest: Manifest, name: str | None, positive_label: str | None) -> Manifest:

@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import os
 import shlex
 import sys
@@ -18,6 +19,15 @@ def build_parser() -> argparse.ArgumentParser:
     for group in (training, serving, stack):
         group.add_commands(commands)
     return parser
+
+
+def command_line() -> int:
+    """`main`, for a process that does nothing else."""
+    # Importing torch makes a million objects that all stay. Collections would go through them often, and again at exit.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,6 +1,5 @@
 """The commands that read data and train."""
 
-import gc
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any, get_args
@@ -88,13 +87,9 @@ def tune(arguments: Namespace) -> None:
 
 def _train(arguments: Namespace, *, search: bool) -> None:
     recipe = given_recipe(arguments)
-    # These imports make a million objects that all stay, and each collection would go through them again.
-    gc.disable()
     from tunedock_training import launching
     from tunedock_training.train import train_recipe
 
-    gc.freeze()
-    gc.enable()
     if launching.is_follower():
         launching.join_torchrun()
         return

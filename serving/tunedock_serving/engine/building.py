@@ -47,5 +47,5 @@ def calibrate(model: Any, pooling: Pooling, texts: Sequence[Sequence[int]]) -> d
 
         return watch
 
-    Packed(Encoder(model, pooling, torch.float32, make))(texts)
+    Packed(Encoder(model, pooling, torch.float32, make), in_order=True)(texts)
     return {name: torch.stack(Balance.measure(torch.cat(rows), weights[name])) for name, rows in seen.items()}

@@ -1,6 +1,7 @@
 """For processors: texts laid end to end, so that no work is spent on padding."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby
 
 import numpy as np
@@ -12,17 +13,28 @@ from tunedock_serving.engine.encoder import Encoder
 
 # Fewer tokens in a pass leave the matrix units waiting for weights, and more fall out of the cache.
 _PASS_TOKENS = 512
+# More would queue for the interpreter's lock.
+_MOST_LANES = 4
 
 
 class Packed:
-    def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
+    def __init__(self, encoder: Encoder, *, in_order: bool = False) -> None:
+        """Unless `in_order`, the threads share out a long list's passes, and so need not wait for one another."""
+        self._encoder, self._threads = encoder, torch.get_num_threads()
+        self._lanes = 1 if in_order else min(self._threads, _MOST_LANES)
+        self._pool = ThreadPoolExecutor(self._lanes, initializer=_use_threads, initargs=(self._threads // self._lanes,))
 
     def __call__(self, texts: Sequence[Sequence[int]]) -> Tensor:
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
-        parts = [self._pass(group) for group in _passes([texts[index] for index in order])]
-        return torch.cat(parts)[np.argsort(order)]
+        texts = [texts[index] for index in order]
+        shared = list(_passes(texts, self._threads // self._lanes))
+        if len(shared) >= self._lanes > 1:
+            parts = self._pool.map(self._pass, shared)
+        else:
+            parts = map(self._pass, _passes(texts, self._threads))
+        return torch.cat(list(parts))[np.argsort(order)]
 
+    @torch.inference_mode()
     def _pass(self, texts: list[Sequence[int]]) -> Tensor:
         lengths = [len(ids) for ids in texts]
         filler = [0] * filler_rows(sum(lengths))
@@ -36,11 +48,17 @@ def filler_rows(rows: int) -> int:
     return -rows % max(4, 1 << rows.bit_length() >> 5)
 
 
-def _passes(texts: list[Sequence[int]]) -> Iterator[list[Sequence[int]]]:
+def _use_threads(count: int) -> None:
+    """For the calling thread. Unless it has asked first, torch gives it the last count that any thread set."""
+    torch.get_num_threads()
+    torch.set_num_threads(count)
+
+
+def _passes(texts: Sequence[Sequence[int]], threads: int) -> Iterator[list[Sequence[int]]]:
     group: list[Sequence[int]] = []
     tokens = 0
     for ids in texts:
-        if group and tokens + len(ids) > _PASS_TOKENS * torch.get_num_threads():
+        if group and tokens + len(ids) > _PASS_TOKENS * threads:
             yield group
             group, tokens = [], 0
         group.append(ids)
