@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM
 
 from tunedock.manifest import Generation, Manifest, Precision
 from tunedock_serving.archive import BASE_FOLDER
+from tunedock_serving.engine.grouping import group_by_length
 from tunedock_serving.engine.linears import has_kernels, speed_up_linears
 from tunedock_serving.engine.scheduler import Scheduler
 from tunedock_serving.engine.writing import Writing
@@ -21,6 +22,7 @@ from tunedock_serving.predictors.loading import load_tokenizer, load_weights, re
 from tunedock_serving.protocol import DEFAULT_NEW_TOKENS, RequestError, Result, add_piece
 
 _SCORED_TOKENS = 256
+_PASS_TOKENS, _SPARE_PADDING = 512, 16
 _AT_ONCE = 32
 # Devices round the same weights to four bits in slightly different ways.
 _FOUR_BIT_TOLERANCE = 0.05
@@ -78,15 +80,19 @@ class Generator(Predictor):
     @torch.inference_mode()
     def run(self, texts: Sequence[str]) -> Outputs:
         """For each text, as means over its tokens: their log-probability, the best one's, and the entropy."""
-        rows, lengths = [], []
-        limit = min(_SCORED_TOKENS, self.manifest.max_length)
-        for text in texts:
-            ids = torch.tensor([*self.text_ids(text), self.tokenizer.eos_token_id or 0], device=self.device)
-            lengths.append(len(ids) - 1)
-            scores = self.model(input_ids=ids[None, :limit]).logits[0, :-1].float().log_softmax(-1)
-            figures = scores.gather(1, ids[1:limit, None]), scores.amax(1), torch.special.entr(scores.exp()).sum(1)
-            rows.append([float(figure.mean()) for figure in figures])
-        return Outputs(np.array(rows, np.float32), [length > limit for length in lengths], lengths)
+        limit, end = min(_SCORED_TOKENS, self.manifest.max_length), self.tokenizer.eos_token_id or 0
+        encoded = [self.text_ids(text) for text in texts]
+        scored = [torch.tensor([*ids, end][:limit], device=self.device) for ids in encoded]
+        rows = np.zeros((len(texts), 3), np.float32)
+        for group in group_by_length(list(map(len, scored)), _PASS_TOKENS, _SPARE_PADDING):
+            # No token sees the padding after it, so no mask is needed.
+            batch = torch.nn.utils.rnn.pad_sequence([scored[at] for at in group], batch_first=True, padding_value=end)
+            for at, logits in zip(group, self.model(input_ids=batch).logits, strict=True):
+                following = scored[at][1:, None]
+                scores = logits[: len(following)].float().log_softmax(-1)
+                figures = scores.gather(1, following), scores.amax(1), -(scores.exp() * scores).nansum(1)
+                rows[at] = [float(figure.mean()) for figure in figures]
+        return Outputs(rows, [len(ids) > limit for ids in encoded], list(map(len, encoded)))
 
     @cached_property
     def scheduler(self) -> Scheduler:
@@ -114,7 +120,8 @@ class Generator(Predictor):
 
     def predict(self, texts: Sequence[str], **options: Any) -> list[Result]:
         results: list[Result] = [{"text": ""} for _ in texts]
-        scheduler, waiting = Scheduler(self.model), list(enumerate(texts))[::-1]
+        scheduler, waiting = self.scheduler, list(enumerate(texts))[::-1]
+        scheduler.writings.clear()
         while waiting or scheduler.writings:
             while waiting and len(scheduler.writings) < _AT_ONCE:
                 at, text = waiting.pop()
