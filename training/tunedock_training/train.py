@@ -44,6 +44,8 @@ def train_recipe(recipe: Recipe, out: Path | None, *, search: bool = False) -> R
         with claimed(run, fingerprint):
             if not run.finished():
                 _train(bench, _pinned(recipe, training, bench.base, run), run, data_digests, search)
+    # Also those of a process that was killed just after it finished.
+    shutil.rmtree(run.checkpoints, ignore_errors=True)
     launching.join_torchrun()
     verdicts.print_warnings(run)
     if problem := verdicts.shortfall(run, run.record().scores):
@@ -71,7 +73,6 @@ def _train(bench: Workbench, recipe: Recipe, run: Run, data_digests: dict[str, s
         scores = {"validation": record.scores, "test": record.test_scores}
         final = {f"{rows}_{name}": value for rows, each in scores.items() for name, value in each.items()}
         tracker.log([final | {"step": record.best_step}], {"data": data_digests, "base_revision": bench.base.revision})
-    shutil.rmtree(run.checkpoints)
 
 
 def _pinned(recipe: Recipe, training: Training, base: BaseModel, run: Run) -> Recipe:
