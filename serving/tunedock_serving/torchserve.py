@@ -113,7 +113,10 @@ def find_java() -> str:
     folders = [*(f"{home}/bin" for home in homes if home), os.environ.get("PATH", os.defpath)]
     java = shutil.which("java", path=os.pathsep.join(folders))
     if java is None:
-        raise UserError("TorchServe needs Java 17 or later. Install it, or run `make install`, which needs no root.")
+        raise UserError(
+            "TorchServe needs Java 17 or later. Install it, as with `apt install openjdk-17-jre-headless` or from "
+            "https://adoptium.net; in a checkout, `make install` does that without root."
+        )
     return java
 
 

@@ -102,6 +102,14 @@ def test_an_empty_keys_file_does_not_open_the_server(release, tmp_path):
     assert "holds no key" in refusal("serve", release, "--keys-file", tmp_path / "keys")
 
 
+def test_run_asks_for_java_before_it_trains(base_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
+    (line,) = refusal("run", write_recipe(tmp_path, base_model)).splitlines()
+    assert "Java 17" in line
+    assert not (tmp_path / "runs").exists()
+
+
 def test_a_port_in_use_is_named(release):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "Choose another" in refusal("serve", release, "--port", taken.getsockname()[1])

@@ -6,8 +6,10 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 from safetensors import SafetensorError
 from transformers import PreTrainedModel
 
@@ -85,3 +87,12 @@ def test_a_full_disk_is_one_message(release, run, tmp_path, monkeypatch, kind):
     assert "Free some space" in refusal("package", run, "--out", folder, "--positive-label", "negative")
     assert visible(folder) == visible(release.parent)
     assert not list(folder.glob(".*"))
+
+
+def test_a_disk_that_fills_under_the_optimizers_state_is_named(base_model, tmp_path, monkeypatch):
+    def fail(*_, **__):
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+        raise RuntimeError("unexpected pos 576 vs 534")
+
+    monkeypatch.setattr(torch, "save", fail)
+    assert "Free some space" in refusal("train", write_recipe(tmp_path, base_model, steps=1), "--out", tmp_path / "run")

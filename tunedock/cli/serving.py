@@ -92,6 +92,9 @@ def run(arguments: Namespace) -> None:
     recipe = given_recipe(arguments)
     options = _server_options(arguments)
     from tunedock_serving.server import serve_archive
+    from tunedock_serving.torchserve import find_java
+
+    find_java()  # Before hours of training, and not after.
     from tunedock_training.package import package_model
     from tunedock_training.train import train_recipe
 

@@ -1,5 +1,8 @@
 """Fitting a model with transformers' Trainer, alone or as one process of several."""
 
+import errno
+import os
+import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -130,6 +133,11 @@ def fit(
             "The GPU ran out of memory. Set training.gradient_accumulation to auto or training.gradient_checkpointing "
             "to true, or lower training.max_length."
         ) from None
+    except RuntimeError as error:
+        # On a full disk, torch.save speaks only of an unexpected position in its file.
+        if shutil.disk_usage(folder).free < 2**20:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)) from error
+        raise
 
 
 def _arguments(recipe: Recipe, rows: int, folder: Path) -> TrainingArguments:
