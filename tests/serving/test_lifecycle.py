@@ -1,5 +1,6 @@
 """Starting, failing and stopping, with real TorchServe."""
 
+import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
