@@ -71,6 +71,13 @@ def test_a_run_outlives_its_laptop_and_its_pod_and_comes_back(stack, base_model,
     )
 
 
+def test_a_search_comes_back_with_its_trials(stack, base_model, tmp_path):
+    recipe = write_recipe(tmp_path, base_model, steps=6)
+    assert "best settings:" in tunedock("tune", recipe, "--set=search.trials=2", "--out", tmp_path / "run", ON)
+    assert len(json.loads((tmp_path / "run/run.json").read_text())["trials"]) == 2
+    tunedock("discard", *states(), ON)
+
+
 def test_a_cancelled_job_starts_again_and_a_refusal_comes_back_without_a_retry(stack, base_model, tmp_path):
     recipe = write_recipe(tmp_path, base_model, {"text": "absent"})
     with laptop("tune", recipe) as process:
