@@ -109,3 +109,8 @@ def test_a_repeated_text_is_not_its_own_wrong_answer():
     vectors = np.eye(2, dtype=np.float32)[[[0, 0], [0, 0], [1, 1], [1, 1]]]
     assert retrieval(vectors, keys) == {"mrr": 1, "recall_at_1": 1}
     assert _contrastive_loss(torch.from_numpy(vectors), torch.from_numpy(keys)) < 1e-6
+
+
+def test_a_file_with_only_a_header_is_named_as_such(tmp_path):
+    recipe = write_recipe(tmp_path, data={"train": write_csv(tmp_path / "pairs.csv", [], ("query", "passage"))})
+    assert "has no rows" in refusal("check", recipe, *EMBEDDING)

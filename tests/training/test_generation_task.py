@@ -144,6 +144,7 @@ def test_a_perplexity_above_the_recipes_limit_is_not_packaged(tmp_path):
         ({"messages": "hello"}, (), "line 1, has no list of messages"),
         ({"messages": [{"role": "tool", "content": "a"}]}, (), "the role 'tool'"),
         ({"messages": MESSAGES[:2]}, (), "no row with all of"),
+        ({"messages": [{"role": "user", "content": None}, MESSAGES[-1]]}, (), "no row with all of"),
         ({"text": "a", "answer": "b"}, ("data.text=body", "data.answer=answer"), "cannot all be named"),
         ({"text": "a"}, ("data.label=b",), "data.label is for classification"),
         ({"text": "a"}, ("minimum_score={accuracy: 1}",), "use one of perplexity"),

@@ -14,7 +14,7 @@ _EXAMPLE = '[{"role": "user", "content": "…"}, {"role": "assistant", "content"
 
 
 def read_messages(path: Path, line: int, cell: Any) -> Messages:
-    """Up to the last answer. Empty if there is no answer to learn from."""
+    """Up to the last answer. Empty if there is no answer to learn from, or a question or an answer is empty."""
     try:
         turns = json.loads(cell if cell.strip() else "[]") if isinstance(cell, str) else cell or []
     except (ValueError, RecursionError):
@@ -28,6 +28,5 @@ def read_messages(path: Path, line: int, cell: Any) -> Messages:
             raise UserError(f"{path}, line {line}, has the role {named[:40]!r}. Use system, user or assistant.")
         messages.append({"role": role, "content": cell_text(path, line, turn.get("content", turn.get("value")))})
     answers = [at for at, message in enumerate(messages) if at and message["role"] == "assistant"]
-    if not answers or not all(messages[at]["content"] for at in answers):
-        return []
-    return messages[: answers[-1] + 1]
+    kept = messages[: answers[-1] + 1] if answers else []
+    return kept if all(message["content"] or message["role"] == "system" for message in kept) else []

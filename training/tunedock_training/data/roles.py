@@ -65,6 +65,8 @@ def settle_columns(path: Path, layout: Layout, task: str, given: Columns, rememb
     cells = _first_cells(path, layout, given)
     # If the user named every column, the reader says best which one is missing.
     found = next((shape for shape in shapes if _has(path, cells, list(shape.values()))), given if complete else None)
+    if found is None and not cells:
+        raise UserError(f"{path} has no rows below its first line. Add rows to it.")
     if found is None:
         names = ", ".join(f"{name[:40]!r}" for name in islice(cells, 20))
         raise UserError(f"Cannot tell which columns of {path} to use; it has {names}. {_ADVICE[task]}")
