@@ -1,4 +1,4 @@
-"""Hashing files, and writing them so that a crash never leaves half of one."""
+"""Hashing and caching files, and writing them so that a crash never leaves half of one."""
 
 import hashlib
 import os
@@ -12,6 +12,13 @@ def file_digest(path: Path) -> str:
     """The file's SHA-256, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def cache_folder(name: str) -> Path:
+    """For what can be made or fetched again. Only its owner may read it."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tunedock", name)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
 
 
 def partial_name(name: str) -> str:

@@ -24,7 +24,8 @@ def check_name(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(check_name)]
-Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+DIGEST = "[0-9a-f]{64}"
+Digest = Annotated[str, StringConstraints(pattern=f"^{DIGEST}$")]
 
 
 class Schema(BaseModel):

@@ -105,6 +105,15 @@ def test_a_second_up_changes_nothing(stack):
     assert stack.up() == {}
 
 
+def test_a_preview_with_no_change_reads_no_archive(stack, release):
+    copies = [*stack.releases.glob("*.mar"), *stack.store.iterdir()]
+    for path in copies:
+        path.write_bytes(b"Whoever read this would find it corrupt.")
+    assert stack.preview() == {}
+    for path in copies:
+        shutil.copyfile(archive_of(release), path)
+
+
 def test_another_kubeconfig_for_the_same_cluster_replaces_nothing(stack):
     copy = shutil.copy(os.environ["KUBECONFIG"], stack.folder / "kubeconfig")
     target = json.loads(stack.stack.get_config("kubernetes").value)

@@ -1,21 +1,18 @@
 """A private folder of files that can be made again, named by what they were made from."""
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tunedock.files import replacing
+from tunedock.files import cache_folder, replacing
 
 _KEPT_SECONDS = 14 * 24 * 3600
 
 
 def cached(name: str, make: Callable[[Path], None]) -> Path:
     """The file of this name, which `make` writes if it is not there. Files unused for two weeks are removed."""
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    folder = Path(home, "tunedock", "data")
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = cache_folder("data")
     path = folder / name
     if path.exists():
         path.touch()

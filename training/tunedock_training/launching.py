@@ -1,10 +1,9 @@
-"""Running one fit in this process, in several on this machine, under torchrun, or on a Ray cluster."""
+"""Starting one fit where its strategy says: in this process, in several on this machine, under torchrun or on Ray."""
 
 import gc
 import os
 import sys
 import tempfile
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
@@ -13,28 +12,16 @@ from typing import Any, cast
 
 import torch
 from torch import distributed
-from torch.distributed.rendezvous import rendezvous
 from torch.multiprocessing.spawn import ProcessException, start_processes
 from transformers import TrainerCallback
 
 from tunedock.errors import UserError
-from tunedock.files import replacing
 from tunedock.recipe import Recipe, Training
 from tunedock_serving.machine import this_machine
 from tunedock_training.fitting.checkpoints import Fitted, remove_unfinished
-from tunedock_training.fitting.progress import DivergedError
+from tunedock_training.ray_cluster import on_ray
 from tunedock_training.workbench import Job, Workbench
-
-RESTARTS = 3
-_REFUSALS = {"diverged.txt": DivergedError, "refused.txt": UserError}
-
-
-def under_torchrun() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ
-
-
-def is_follower() -> bool:
-    return under_torchrun() and os.environ["RANK"] != "0"
+from tunedock_training.workers import REFUSALS, RESTARTS, join, join_torchrun, raise_refusal, under_torchrun, work
 
 
 def with_strategy(recipe: Recipe) -> Recipe:
@@ -71,7 +58,7 @@ def launch(bench: Workbench, job: Job, callbacks: Sequence[TrainerCallback] = ()
     so_far, strategy = Fitted.read(job.folder), job.recipe.training.strategy
     if so_far is None or so_far.step < so_far.steps:
         remove_unfinished(job.folder)
-        for name in _REFUSALS:
+        for name in REFUSALS:
             (job.folder / name).unlink(missing_ok=True)
         free_memory()
         if under_torchrun():
@@ -79,9 +66,9 @@ def launch(bench: Workbench, job: Job, callbacks: Sequence[TrainerCallback] = ()
         elif strategy == "single":
             bench.fit(job, callbacks)
         else:
-            (_on_ray if strategy == "ray" else _on_this_machine)(job)
+            (on_ray if strategy == "ray" else _on_this_machine)(job)
         free_memory()
-    _raise_refusal(job)
+    raise_refusal(job)
     fitted = Fitted.read(job.folder)
     assert fitted is not None
     return fitted
@@ -93,29 +80,13 @@ def free_memory() -> None:
     torch.cuda.empty_cache()
 
 
-def join_torchrun(job: Job | None = None) -> None:
-    """Rank 0 brings the job, or none if there is nothing left to do. Only the first call does anything."""
-    if not under_torchrun() or os.environ.get("TUNEDOCK_JOINED"):
-        return
-    os.environ["TUNEDOCK_JOINED"] = "1"
-    # A restarted worker would otherwise read the addresses that its first life left in torchrun's store.
-    store, rank, size = next(rendezvous("env://"))
-    store = cast(Any, distributed).PrefixStore(f"tunedock-{os.environ['TORCHELASTIC_RESTART_COUNT']}", store)
-    _join(store=store, rank=rank, world_size=size)
-    message = [job]
-    distributed.broadcast_object_list(message)
-    if message[0] is not None:
-        _fit_together(message[0])
-    distributed.destroy_process_group()
-
-
 def _on_this_machine(job: Job) -> None:
     devices = device_count(job.recipe.training)
     for restarts_left in reversed(range(RESTARTS + 1)):
         with tempfile.TemporaryDirectory(prefix="tunedock-") as meeting:
             if (failure := run_processes(_local_worker, devices, job, devices, meeting)) is None:
                 return
-        _raise_refusal(job)
+        raise_refusal(job)
         if restarts_left:
             print("A worker failed. Starting again from the last checkpoint.", file=sys.stderr)
     raise UserError(
@@ -124,9 +95,9 @@ def _on_this_machine(job: Job) -> None:
     )
 
 
-def run_processes(work: Callable[..., None], count: int, *arguments: object) -> str | None:
+def run_processes(target: Callable[..., None], count: int, *arguments: object) -> str | None:
     """Each is called with its number and `arguments`. When one fails, all are stopped, and its last words returned."""
-    started = cast(Any, start_processes)(work, arguments, count, join=False)
+    started = cast(Any, start_processes)(target, arguments, count, join=False)
     try:
         while not started.join(grace_period=1):
             pass
@@ -148,88 +119,6 @@ def _local_worker(rank: int, job: Job, devices: int, meeting: str) -> None:
     os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0")
     torch.set_num_threads(int(os.environ.setdefault("OMP_NUM_THREADS", str(max(1, this_machine().cores // devices)))))
     with suppress(KeyboardInterrupt):
-        _join(init_method=Path(meeting, "store").as_uri(), rank=rank, world_size=devices)
-        _work(job)
+        join(init_method=Path(meeting, "store").as_uri(), rank=rank, world_size=devices)
+        work(job)
         distributed.destroy_process_group()
-
-
-def _on_ray(job: Job) -> None:
-    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    import ray
-    from ray import train
-    from ray.train.torch import TorchTrainer
-
-    try:
-        ray.init()
-    except ConnectionError as error:
-        raise UserError(f"Cannot reach the Ray cluster: {error} Check RAY_ADDRESS.") from None
-    try:
-        gpus = int(ray.cluster_resources().get("GPU", 0))
-        nodes = [
-            int(node["Resources"]["CPU"])
-            for node in cast(Any, ray).nodes()
-            if node["Alive"] and "CPU" in node["Resources"]
-        ]
-        workers = job.recipe.training.devices or gpus or len(nodes) or 1
-        cores = max(1, min(nodes, default=1) // -(-workers // max(1, len(nodes))))
-        TorchTrainer(
-            _ray_worker,
-            train_loop_config={"job": job},
-            scaling_config=train.ScalingConfig(
-                num_workers=workers, use_gpu=gpus > 0, resources_per_worker={"CPU": cores}
-            ),
-            run_config=train.RunConfig(
-                storage_path=str(job.folder / "ray"), failure_config=train.FailureConfig(max_failures=RESTARTS)
-            ),
-        ).fit()
-    except train.TrainingFailedError as error:
-        _raise_refusal(job)
-        raise UserError(f"Ray gave up: {str(error).strip()[-500:]} Run the same command again to resume.") from None
-    finally:
-        ray.shutdown()
-
-
-def _ray_worker(config: dict[str, Job]) -> None:
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    _work(config["job"])
-
-
-def _join(**place: Any) -> None:
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    distributed.init_process_group("nccl" if torch.cuda.is_available() else "gloo", **place)
-
-
-def _work(job: Job) -> None:
-    """A refusal is left in the folder, so that the launcher reports it and does not try again."""
-    if any((job.folder / name).exists() for name in _REFUSALS):
-        return
-    try:
-        _fit_together(job)
-    except UserError as error:
-        name = next(name for name, kind in _REFUSALS.items() if isinstance(error, kind))
-        with replacing(job.folder / name) as partial:
-            partial.write_text(str(error), encoding="utf-8")
-        raise
-
-
-def _fit_together(job: Job) -> None:
-    # accelerate and DeepSpeed use names that torch is retiring, which would be pointed out at every step.
-    warnings.filterwarnings("ignore", category=FutureWarning)
-    if job.recipe.training.strategy.startswith("zero") and not torch.cuda.is_available():
-        import deepspeed
-
-        # It would compile a way to talk through shared memory, and hang for good after a kill during that.
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    if distributed.get_rank() == 0:
-        remove_unfinished(job.folder)
-    distributed.barrier()
-    if (so_far := Fitted.read(job.folder)) is None or so_far.step < so_far.steps:
-        Workbench(job.recipe).fit(job)
-
-
-def _raise_refusal(job: Job) -> None:
-    for name, kind in _REFUSALS.items():
-        if (job.folder / name).exists():
-            raise kind((job.folder / name).read_text(encoding="utf-8"))

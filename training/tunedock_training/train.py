@@ -12,7 +12,7 @@ from tunedock.errors import UserError
 from tunedock.files import replacing
 from tunedock.recipe import Recipe, Training
 from tunedock.runs import Run
-from tunedock_training import launching
+from tunedock_training import launching, workers
 from tunedock_training.base_model import BaseModel
 from tunedock_training.claiming import choose_run, claimed
 from tunedock_training.data.sources import find_source
@@ -26,7 +26,7 @@ from tunedock_training.workbench import Job, Workbench
 
 def train_recipe(recipe: Recipe, out: Path | None, *, search: bool = False) -> Run:
     """Trains, resumes, or returns the run that has already finished with the same inputs."""
-    if search and launching.under_torchrun():
+    if search and workers.under_torchrun():
         raise UserError("`tune` starts its own processes. Run it without torchrun.")
     recipe = launching.with_strategy(recipe)
     bench = Workbench(recipe)
@@ -46,7 +46,7 @@ def train_recipe(recipe: Recipe, out: Path | None, *, search: bool = False) -> R
                 _train(bench, _pinned(recipe, training, bench.base, run), run, data_digests, search)
     # Also those of a process that was killed just after it finished.
     shutil.rmtree(run.checkpoints, ignore_errors=True)
-    launching.join_torchrun()
+    workers.join_torchrun()
     verdicts.print_warnings(run)
     if problem := verdicts.shortfall(run, run.record().scores):
         print(f"\nWARNING: {problem} `tunedock package` will refuse it.\n", file=sys.stderr)

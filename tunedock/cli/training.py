@@ -87,11 +87,11 @@ def tune(arguments: Namespace) -> None:
 
 def _train(arguments: Namespace, *, search: bool) -> None:
     recipe = given_recipe(arguments)
-    from tunedock_training import launching
+    from tunedock_training import workers
     from tunedock_training.train import train_recipe
 
-    if launching.is_follower():
-        launching.join_torchrun()
+    if workers.is_follower():
+        workers.join_torchrun()
         return
     show_run(train_recipe(recipe, arguments.out, search=search).folder)
 

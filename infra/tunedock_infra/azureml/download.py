@@ -9,15 +9,15 @@ from typing import Literal
 from urllib.parse import unquote
 
 from tunedock.errors import UserError
-from tunedock.files import file_digest
+from tunedock.files import cache_folder, file_digest
 from tunedock.release import base_path
+from tunedock.schema import DIGEST
 from tunedock_infra.azureml.api import Api, Json, container_url
 from tunedock_infra.azureml.config import WORKSPACE_ID
 from tunedock_infra.stores.azure_blobs import AzureBlobStore
 from tunedock_infra.stores.base import stored_name
 
 WORKSPACE_VARIABLE = "TUNEDOCK_WORKSPACE"
-_DIGEST = "[0-9a-f]{64}"
 
 
 def download_asset(reference: str, kind: Literal["data", "models"]) -> Path:
@@ -37,10 +37,9 @@ def download_asset(reference: str, kind: Literal["data", "models"]) -> Path:
     properties = found["properties"]
     container, path = _locate(api, workspace, reference, properties.get("modelUri") or properties["dataUri"])
 
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tunedock", "azureml")
+    cache = cache_folder("azureml")
     folder = cache / hashlib.sha256(repr([found["id"], container, path]).encode()).hexdigest()[:16]
     if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True, mode=0o700)
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
             _download(reference, container, path, Path(scratch, "whole"), properties)
             Path(scratch, "whole").rename(folder)
@@ -71,7 +70,7 @@ def _download(reference: str, container: str, path: PurePosixPath, target: Path,
         _copy(store, name, local)
     if names != [str(path)]:
         return
-    tags = {key: value for key, value in (properties.get("tags") or {}).items() if re.fullmatch(_DIGEST, str(value))}
+    tags = {key: value for key, value in (properties.get("tags") or {}).items() if re.fullmatch(DIGEST, str(value))}
     expected = {target / path.name: tags.get("digest")}
     if base := tags.get("base_digest"):
         # An adapter's base goes where every command looks for it.

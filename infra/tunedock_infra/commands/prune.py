@@ -9,10 +9,10 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tunedock.errors import UserError
+from tunedock.schema import DIGEST
 from tunedock_infra.commands.stack import Stack, read_stack_file
 from tunedock_infra.stores.base import Entry, PrunableStore
 
-_DIGEST = "[0-9a-f]{64}"
 # No upload takes this long.
 _PARTIAL_AGE = timedelta(days=1)
 
@@ -28,12 +28,12 @@ def prune_store(stack_name: str, days: int, remove: bool) -> list[Entry]:
     _require_settled(stack)
     entries, now = store.entries(), datetime.now(UTC)
     # Any digest that is mentioned counts, so a file that this version cannot parse still protects its archive.
-    needed = {digest for text in _mentions(stack, days) for digest in re.findall(_DIGEST, text)}
+    needed = {digest for text in _mentions(stack, days) for digest in re.findall(DIGEST, text)}
 
     def is_unused(entry: Entry) -> bool:
-        if re.fullmatch(rf"\.{_DIGEST}\.mar\.\w+\.partial", entry.name):
+        if re.fullmatch(rf"\.{DIGEST}\.mar\.\w+\.partial", entry.name):
             return now - entry.written > _PARTIAL_AGE
-        archive = re.fullmatch(rf"({_DIGEST})\.mar", entry.name)
+        archive = re.fullmatch(rf"({DIGEST})\.mar", entry.name)
         return archive is not None and archive[1] not in needed and now - entry.written > timedelta(days=days)
 
     unused = sorted(filter(is_unused, entries))
