@@ -53,10 +53,11 @@ class Generator(Predictor):
         return cls(model, load_tokenizer(folder), manifest, device)
 
     @property
-    def end_ids(self) -> set[int | None]:
+    def end_ids(self) -> set[int]:
         """The tokens at which an answer stops."""
         configured = self.model.generation_config.eos_token_id
-        return {self.tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])}
+        named = [self.tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])]
+        return {each for each in named if each is not None}
 
     def text_ids(self, text: str) -> list[int]:
         return list(self.tokenizer(text)["input_ids"])

@@ -46,7 +46,7 @@ class _Texts:
 
     def padded(self, rows: Tensor) -> Tensor:
         """A text's last token stands in for its padding."""
-        return rows.index_select(0, self._rows).unflatten(0, self._mask.shape)
+        return rows.index_select(0, self._rows).view(*self._mask.shape, -1)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, dropout: float) -> Tensor:
         """All three are padded, and so is the result."""
@@ -55,7 +55,8 @@ class _Texts:
         )
         hidden = ((self._mask - 1) * 1e4).to(keys.dtype).repeat_interleave(self._heads, 0)[:, None]
         weights = torch.baddbmm(hidden, queries, keys.mT, alpha=keys.shape[2] ** -0.5).softmax(-1)
-        return (drop(weights, dropout) @ values).unflatten(0, (-1, self._heads)).transpose(1, 2).flatten(2)
+        attended = drop(weights, dropout) @ values
+        return attended.view(-1, self._heads, *attended.shape[1:]).transpose(1, 2).flatten(2)
 
 
 def _forward(
