@@ -18,7 +18,7 @@ from tunedock_serving.predictors.base import Predictor
 from tunedock_training.base_model import fetch_base_model
 from tunedock_training.fitting.locked import LockedOutputs, hold_still
 from tunedock_training.fitting.memory import settle_batch
-from tunedock_training.fitting.speed import choose_precision, speed_up
+from tunedock_training.fitting.speed import PLAIN_ATTENTION_TOKENS, choose_precision, speed_up
 from tunedock_training.fitting.trainer import fit
 from tunedock_training.fitting.unpadded import leave_out_padding
 from tunedock_training.methods import locked_layers, without_peft
@@ -128,7 +128,8 @@ class Workbench:
     def _make_fast(self, predictor: Predictor, training: Training, *, caching: bool) -> None:
         model, dtype = without_peft(predictor.model), choose_precision(training)
         locked, on_cpu = locked_layers(model, training), predictor.device.type == "cpu"
-        if unpadded := on_cpu and covers(model):
+        longest = int(max(column.lengths.max() for rows in self.rows(predictor) for column in rows.columns))
+        if unpadded := on_cpu and covers(model) and longest <= PLAIN_ATTENTION_TOKENS:
             leave_out_padding(model, len(locked), first_only=predictor.manifest.task == "classification")
         # Under ZeRO-3 every device has to make as many passes as the others.
         if training.strategy != "zero3":
@@ -139,5 +140,4 @@ class Workbench:
                 self._locked_outputs.attach(model, locked, dtype)
         # DeepSpeed converts the weights itself, and gathers each module's when that module is called.
         if not training.strategy.startswith("zero"):
-            longest = max(column.lengths.max() for rows in self.rows(predictor) for column in rows.columns)
-            speed_up(model, dtype, int(longest))
+            speed_up(model, dtype, longest)

@@ -14,7 +14,7 @@ from tunedock_serving.engine.linears import Linear, float_linear, has_kernels
 from tunedock_serving.machine import this_machine
 
 # Plain attention keeps a square of weights for each text, which past this length costs more than it saves.
-_PLAIN_ATTENTION_TOKENS = 512
+PLAIN_ATTENTION_TOKENS = 512
 
 
 def choose_precision(training: Training) -> torch.dtype:
@@ -48,7 +48,7 @@ def speed_up(model: Any, dtype: torch.dtype, longest: int) -> None:
             module.forward = partial(_drop_in, module)
         elif hasattr(module, "compute_dtype"):
             module.compute_dtype = dtype
-    if on_cpu and longest <= _PLAIN_ATTENTION_TOKENS:
+    if on_cpu and longest <= PLAIN_ATTENTION_TOKENS:
         # On a processor, the fused kernel's backward pass is slow in 16 bits, and has no dropout.
         model.set_attn_implementation("eager")
 
