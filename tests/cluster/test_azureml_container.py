@@ -16,6 +16,7 @@ from tests.support.other_tasks import save_tiny_generator
 from tunedock.runs import Run, RunRecord
 from tunedock_infra.outputs import sample_body
 from tunedock_training import package as packaging
+from tunedock_training.claiming import claimed
 from tunedock_training.models import open_model
 
 pytestmark = pytest.mark.cluster
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.cluster
 def adapter_release(tmp_path, monkeypatch):
     """A generator with a random adapter, which its probes tell from the base alone."""
     base, run = save_tiny_generator(tmp_path / "writer"), Run(tmp_path / "run")
-    with open_model(str(base), reference=True) as predictor, run.claimed("random"):
+    with open_model(str(base), reference=True) as predictor, claimed(run, "random"):
         settings = peft.LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False)
         predictor.model = peft.get_peft_model(predictor.model, settings).eval()
         for part in (predictor.model, predictor.model.config, predictor.tokenizer):
