@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import signal
 import sys
@@ -42,6 +43,8 @@ def serve_archive(
         name = name and check_name(name)
     except ValueError as error:
         raise UserError(f"--name: {error}") from None
+    # The command line collects seldom, which here would keep requests' bodies long after their answers.
+    gc.set_threshold(700)
     logging.getLogger("aiohttp.server").addFilter(_is_safe_to_log)
     with tempfile.TemporaryDirectory(prefix="tunedock-") as scratch:
         uvloop.run(_serve(path, Path(scratch), options, name, digest, base))

@@ -95,10 +95,12 @@ def run(arguments: Namespace) -> None:
     from tunedock_serving.torchserve import find_java
 
     find_java()  # Before hours of training, and not after.
+    from tunedock_training.launching import free_memory
     from tunedock_training.package import package_model
     from tunedock_training.train import train_recipe
 
     release_file, _ = package_model(str(train_recipe(recipe, None).folder), _RELEASES)
+    free_memory()
     serve_archive(release_file, options)
 
 

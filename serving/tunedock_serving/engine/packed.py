@@ -21,7 +21,7 @@ class Packed:
     def __init__(self, encoder: Encoder, *, in_order: bool = False) -> None:
         """Unless `in_order`, the threads share out a long list's passes, and so need not wait for one another."""
         self._encoder, self._threads = encoder, torch.get_num_threads()
-        self._lanes = 1 if in_order else min(self._threads, _MOST_LANES)
+        self._lanes = 1 if in_order else self._threads // -(-self._threads // _MOST_LANES)
         self._pool = ThreadPoolExecutor(self._lanes, initializer=_use_threads, initargs=(self._threads // self._lanes,))
 
     def __call__(self, texts: Sequence[Sequence[int]]) -> Tensor:
