@@ -47,13 +47,14 @@ class Worker:
                 with replacing(Path(failure_file)) as partial:
                     partial.write_text(str(error) if isinstance(error, UserError) else repr(error), encoding="utf-8")
             raise
-        # TorchServe's own lines about each request cost a millisecond to write and to parse, and nobody reads them.
-        logging.disable(logging.INFO)
         gc.collect()
         gc.freeze()
         gc.enable()
 
     def handle(self, requests: list[dict[str, Any]], context: Any) -> list[bytes]:
+        # TorchServe's own lines about each request cost a millisecond to write and to parse, and nobody reads them.
+        # A stock TorchServe shares `initialize`, and keeps its log.
+        logging.disable(logging.INFO)
         (request,) = requests
         method, arguments = from_json(request["body"])
         return [encode(getattr(self, method)(**arguments))]

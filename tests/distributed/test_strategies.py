@@ -96,13 +96,16 @@ def test_zero3_resumes_after_a_worker_is_killed_and_packages_like_any_run(alone,
     package(run, tmp_path / "releases")
 
 
-def test_zero2_trains_a_generator_as_one_process_does(tmp_path):
-    file = write_csv(tmp_path / "rows.csv", ROWS[:41], ("prompt", "answer"))
+@pytest.mark.parametrize("settings", [("strategy=zero2", "offload=true"), ("strategy=ddp",)], ids=["zero2", "ddp"])
+def test_a_generator_trains_as_in_one_process(tmp_path, settings):
+    # With a few long rows, one process reads its share in parts while the other does not.
+    rows = [(text if at % 7 else (text * 9)[:150], label) for at, (text, label) in enumerate(ROWS[:41])]
+    file = write_csv(tmp_path / "rows.csv", rows, ("prompt", "answer"))
     base = save_tiny_generator(tmp_path / "base")
     recipe = write_recipe(tmp_path, base, {"train": file, "validation": file}, **SETTINGS | {"steps": 6})
     command = ["train", recipe, "--set=task=generation", "--out"]
     tunedock(*command, tmp_path / "alone")
-    options = (f"--set=training.{each}" for each in ("strategy=zero2", "offload=true", "gradient_checkpointing=true"))
+    options = (f"--set=training.{each}" for each in (*settings, "gradient_checkpointing=true"))
     tunedock(*command, tmp_path / "run", *options)
     assert_same(tmp_path / "run", tmp_path / "alone")
 
