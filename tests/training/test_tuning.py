@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.support.commands import TUNEDOCK, package, refusal, tunedock, wait_until, write_csv, write_recipe
+from tests.support.commands import TUNEDOCK, package, refusal, tunedock, write_csv, write_recipe
 from tests.support.models import review_rows
 from tunedock_training.tasks.classification import Classification
 
@@ -41,7 +41,7 @@ def test_a_killed_search_resumes_to_the_same_trials(searched, tmp_path):
     run = tmp_path / "run"
     with subprocess.Popen([TUNEDOCK, *command, "--out", run], stderr=subprocess.PIPE, text=True) as process:
         assert any("Trial 3 of 6" in line for line in process.stderr)
-        wait_until(lambda: len(list(run.glob("checkpoints/trial-*/checkpoint-*/complete"))) > 1)
+        assert any("validation" in line for line in process.stderr)
         process.kill()
     assert not (run / "run.json").exists()
     tunedock(*command, "--out", run)
