@@ -69,5 +69,7 @@ def interrupt(number):
 
 
 if __name__ == "__main__":
+    # A shell's background job starts with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     endings = list(sweep(sys.argv[1], sys.argv[2:], interrupt, most=int(os.environ.get("FAULTS", "6"))))
     assert set(endings) == {-signal.SIGKILL, 130}, endings
