@@ -27,8 +27,7 @@ class Packed:
     def __call__(self, texts: Sequence[Sequence[int]]) -> Tensor:
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         texts = [texts[index] for index in order]
-        shared = list(_passes(texts, self._threads // self._lanes))
-        if len(shared) >= self._lanes > 1:
+        if self._lanes > 1 and len(shared := list(_passes(texts, self._threads // self._lanes))) >= self._lanes:
             parts = self._pool.map(self._pass, shared)
         else:
             parts = map(self._pass, _passes(texts, self._threads))
