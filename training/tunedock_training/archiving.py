@@ -15,6 +15,7 @@ import tunedock
 import tunedock_serving
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest
+from tunedock.model_folder import has_safetensors
 from tunedock_serving.archive import MANIFEST_FILE, MODEL_FOLDER
 from tunedock_serving.torchserve import EPOCH, model_settings
 from tunedock_training.base_model import BaseModel
@@ -78,7 +79,7 @@ def build_base_archive(base: BaseModel, archive: Path, links: Path) -> None:
             *base.folder.glob("generation_config.json"),
         ]
     )
-    if not any(path.suffix == ".safetensors" for path in files):
+    if not has_safetensors(base.folder):
         raise UserError(f"{base.name} has only pickled weights, which no archive holds. Pass --no-adapter-only.")
     links.mkdir()
     with zipfile.ZipFile(archive, "w") as target:

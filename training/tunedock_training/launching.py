@@ -18,7 +18,7 @@ from transformers import TrainerCallback
 from tunedock.errors import UserError
 from tunedock.recipe import Recipe, Training
 from tunedock_serving.machine import this_machine
-from tunedock_training.fitting.checkpoints import Fitted, remove_unfinished
+from tunedock_training.fitting.checkpoints import Fitted, has_steps_left, remove_unfinished
 from tunedock_training.ray_cluster import on_ray
 from tunedock_training.workbench import Job, Workbench
 from tunedock_training.workers import REFUSALS, RESTARTS, join, join_torchrun, raise_refusal, under_torchrun, work
@@ -26,8 +26,7 @@ from tunedock_training.workers import REFUSALS, RESTARTS, join, join_torchrun, r
 
 def with_strategy(recipe: Recipe) -> Recipe:
     """Under torchrun, `single` means DDP. A strategy whose library is missing is refused."""
-    strategy = recipe.training.strategy
-    extra = {"zero2": "deepspeed", "zero3": "deepspeed", "ray": "ray"}.get(strategy)
+    strategy, extra = recipe.training.strategy, recipe.training.extra
     if extra and not find_spec(extra):
         raise UserError(
             f"training.strategy {strategy} needs the package {extra!r}. "
@@ -55,8 +54,8 @@ def device_count(training: Training) -> int:
 
 def launch(bench: Workbench, job: Job, callbacks: Sequence[TrainerCallback] = ()) -> Fitted:
     """Fits to the end. `callbacks` are heard only when that happens in this process alone."""
-    so_far, strategy = Fitted.read(job.folder), job.recipe.training.strategy
-    if so_far is None or so_far.step < so_far.steps:
+    strategy = job.recipe.training.strategy
+    if has_steps_left(job.folder):
         remove_unfinished(job.folder)
         for name in REFUSALS:
             (job.folder / name).unlink(missing_ok=True)

@@ -3,11 +3,9 @@
 import os
 from typing import Any, cast
 
-import torch
-
 from tunedock.errors import UserError
 from tunedock_training.workbench import Job
-from tunedock_training.workers import RESTARTS, raise_refusal, work
+from tunedock_training.workers import RESTARTS, raise_refusal, take_own_gpu, work
 
 
 def on_ray(job: Job) -> None:
@@ -47,6 +45,5 @@ def on_ray(job: Job) -> None:
 
 
 def _ray_worker(config: dict[str, Job]) -> None:
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    take_own_gpu()
     work(config["job"])

@@ -10,7 +10,7 @@ from torch.distributed.rendezvous import rendezvous
 
 from tunedock.errors import UserError
 from tunedock.files import replacing
-from tunedock_training.fitting.checkpoints import Fitted, remove_unfinished
+from tunedock_training.fitting.checkpoints import has_steps_left, remove_unfinished
 from tunedock_training.fitting.progress import DivergedError
 from tunedock_training.workbench import Job, Workbench
 
@@ -42,9 +42,13 @@ def join_torchrun(job: Job | None = None) -> None:
     distributed.destroy_process_group()
 
 
-def join(**place: Any) -> None:
+def take_own_gpu() -> None:
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+
+
+def join(**place: Any) -> None:
+    take_own_gpu()
     distributed.init_process_group("nccl" if torch.cuda.is_available() else "gloo", **place)
 
 
@@ -72,7 +76,7 @@ def _fit_together(job: Job) -> None:
     if distributed.get_rank() == 0:
         remove_unfinished(job.folder)
     distributed.barrier()
-    if (so_far := Fitted.read(job.folder)) is None or so_far.step < so_far.steps:
+    if has_steps_left(job.folder):
         Workbench(job.recipe).fit(job)
 
 

@@ -87,6 +87,11 @@ class Training(Schema):
     """With `zero2` or `zero3`, keeps the optimizer's state in main memory."""
     lora: Lora = Lora()
 
+    @property
+    def extra(self) -> str | None:
+        """The package, and tunedock's extra of that name, that the strategy needs."""
+        return {"zero2": "deepspeed", "zero3": "deepspeed", "ray": "ray"}.get(self.strategy)
+
     def with_values(self, values: Mapping[str, object]) -> Self:
         """Keys are dotted, as `lora.rank`."""
         merged = self.model_dump()

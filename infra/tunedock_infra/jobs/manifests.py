@@ -23,7 +23,7 @@ class Demand(NamedTuple):
 def demand_of(recipe: Recipe, command: Command, site: Site) -> Demand:
     """Refuses a recipe that would wait for ever, or fail only after a node had been paid for."""
     strategy, devices, gpus = recipe.training.strategy, recipe.training.devices, site.nodes.gpus
-    setting = {"ray": "ray", "zero2": "deepspeed", "zero3": "deepspeed"}.get(strategy)
+    setting = recipe.training.extra
     if setting and not getattr(site, setting):
         raise UserError(f"training.strategy {strategy} needs the stack's `training.{setting}: true`. Set it.")
     if strategy == "ray":

@@ -51,6 +51,11 @@ def load_trained(model: Any, checkpoint: Path) -> None:
             weight.data = weights[name].to(weight, copy=True)
 
 
+def has_steps_left(folder: Path) -> bool:
+    so_far = Fitted.read(folder)
+    return so_far is None or so_far.step < so_far.steps
+
+
 def remove_unfinished(folder: Path) -> None:
     for path in folder.glob("checkpoint-*"):
         if not _is_complete(path):
