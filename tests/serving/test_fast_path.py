@@ -34,7 +34,7 @@ def gated(run, tmp_path_factory):
     return package(run, folder, "--data", write_csv(folder / "rows.csv", rows))
 
 
-@pytest.mark.parametrize("architecture", ["bert", "distilbert", "roberta", "xlm-roberta", "electra"])
+@pytest.mark.parametrize("architecture", ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "electra"])
 @pytest.mark.parametrize("pooling", ["cls", "mean"])
 @torch.inference_mode()
 def test_both_layouts_give_what_transformers_gives(architecture, pooling, tmp_path):

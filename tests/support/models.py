@@ -18,6 +18,7 @@ ARCHITECTURES = {
     "distilbert": {"dim": 32, "n_layers": 2, "n_heads": 2, "hidden_dim": 64, "max_position_embeddings": WINDOW} | _IDS,
     "roberta": _ENCODER | _IDS | {"max_position_embeddings": WINDOW + 2},
     "xlm-roberta": _ENCODER | _IDS | {"max_position_embeddings": WINDOW + 2},
+    "mpnet": _ENCODER | _IDS | {"max_position_embeddings": WINDOW + 2},
     "electra": _ENCODER | _IDS | {"embedding_size": 16, "max_position_embeddings": WINDOW},
     "modernbert": _ENCODER | _IDS | {"cls_token_id": 0, "sep_token_id": 2, "max_position_embeddings": WINDOW},
     "deberta-v2": _ENCODER | _IDS | {"pooler_hidden_size": 32, "max_position_embeddings": WINDOW},

@@ -20,13 +20,23 @@ class Parts(NamedTuple):
     narrow: str = "output.dense"
     narrow_dropout: str = "output.dropout"
     second_norm: str = "output.LayerNorm"
+    stack: str = "encoder"
+    """From the backbone to the module that calls the layers."""
+    position_bias: bool = False
+    """Whether attention scores get a bias by the distance between two tokens."""
 
 
 PARTS = dict.fromkeys(("bert", "roberta", "xlm-roberta", "camembert", "electra"), Parts()) | {
     "distilbert": Parts(
         *("attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.dropout", "attention.out_lin", None),
         *("sa_layer_norm", "ffn.lin1", "ffn.activation", "ffn.lin2", "ffn.dropout", "output_layer_norm"),
-    )
+        stack="transformer",
+    ),
+    "mpnet": Parts(
+        *("attention.attn.q", "attention.attn.k", "attention.attn.v", "attention.attn.dropout", "attention.attn.o"),
+        *("attention.dropout", "attention.LayerNorm"),
+        position_bias=True,
+    ),
 }
 
 

@@ -26,8 +26,11 @@ class Texts(Protocol):
 
     def mean(self, rows: Tensor) -> Tensor: ...
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, first_only: bool) -> Tensor:
-        """Each is rows by heads by width. With `first_only`, there is one query for each text."""
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, first_only: bool, bias: Tensor | None) -> Tensor:
+        """Each is rows by heads by width. With `first_only`, there is one query for each text.
+
+        `bias` is added to the attention scores, and is 1 by heads by query position by key position.
+        """
 
 
 class _Layer:
@@ -48,12 +51,12 @@ class _Layer:
         self._first_norm = deepcopy(attrgetter(parts.first_norm)(source)).to(dtype)
         self._second_norm = deepcopy(attrgetter(parts.second_norm)(source)).to(dtype)
 
-    def __call__(self, rows: Tensor, texts: Texts, head_shape: tuple[int, int]) -> Tensor:
+    def __call__(self, rows: Tensor, texts: Texts, head_shape: tuple[int, int], bias: Tensor | None) -> Tensor:
         *queries, keys, values = self._project(rows).view(len(rows), -1, *head_shape).unbind(1)
         if self._query is not None:
             rows = texts.first(rows)
             queries = [self._query(rows).view(len(rows), *head_shape)]
-        attended = texts.attend(queries[0], keys, values, first_only=self._query is not None)
+        attended = texts.attend(queries[0], keys, values, self._query is not None, bias)
         rows = self._first_norm(self._mix(attended.flatten(1)).add_(rows))
         result: Tensor = self._second_norm(self._narrow(self._activation(self._widen(rows))).add_(rows))
         return result
@@ -66,6 +69,11 @@ class Encoder:
         self._enlarge = getattr(model.base_model, "embeddings_project", nn.Identity())
         self._pooling, self._dtype = pooling, dtype
         self._head_shape = (config.num_attention_heads, config.hidden_size // config.num_attention_heads)
+        self._bias: Tensor | None = None
+        if PARTS[config.model_type].position_bias:
+            # Two positions are reserved. A GPU's batches are padded to a round length, which may be past the rest.
+            longest = torch.empty(1, 1 << (config.max_position_embeddings - 3).bit_length(), 0, device=model.device)
+            self._bias = model.base_model.encoder.compute_position_bias(longest).detach().to(dtype)
         # When only a text's first token is read, the last layer need not work out the others.
         self._layers = [
             _Layer(str(at), layer, PARTS[config.model_type], make, dtype, pooling == "cls" and layer is layers[-1])
@@ -88,5 +96,5 @@ class Encoder:
             rows += table.token_type_embeddings.weight[0]
         rows = self._enlarge(table.LayerNorm(rows.add_(table.position_embeddings(positions)))).to(self._dtype)
         for layer in self._layers:
-            rows = layer(rows, texts, self._head_shape)
+            rows = layer(rows, texts, self._head_shape, self._bias)
         return rows.float() if self._pooling == "cls" else texts.mean(rows.float())

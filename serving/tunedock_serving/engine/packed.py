@@ -78,7 +78,7 @@ class _EndToEnd:
     def mean(self, rows: Tensor) -> Tensor:
         return torch.stack([text.mean(0) for text in rows[: self._starts[-1]].split(self._lengths)])
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, first_only: bool) -> Tensor:
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, first_only: bool, bias: Tensor | None) -> Tensor:
         parts = []
         query_at = key_at = 0
         for count, length in self._runs:
@@ -87,6 +87,7 @@ class _EndToEnd:
                 _by_head(queries, query_at, count, asking),
                 _by_head(keys, key_at, count, length),
                 _by_head(values, key_at, count, length),
+                None if bias is None else bias[:, :, :asking, :length],
             )
             parts.append(attended.transpose(1, 2).flatten(0, 1))
             query_at, key_at = query_at + count * asking, key_at + count * length

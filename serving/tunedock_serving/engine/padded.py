@@ -71,9 +71,12 @@ class _Grid:
     def mean(self, rows: Tensor) -> Tensor:
         return (self._by_text(rows) * self._real[..., None]).sum(1) / self._real.sum(1, keepdim=True)
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, first_only: bool) -> Tensor:
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, first_only: bool, bias: Tensor | None) -> Tensor:
         queries, keys, values = (self._by_text(rows).transpose(1, 2) for rows in (queries, keys, values))
-        attended = scaled_dot_product_attention(queries, keys, values, self._real[:, None, None])
+        mask = self._real[:, None, None]
+        if bias is not None:
+            mask = torch.where(mask, bias[:, :, : queries.shape[2], : keys.shape[2]], -torch.inf)
+        attended = scaled_dot_product_attention(queries, keys, values, mask)
         return attended.transpose(1, 2).flatten(0, 1)
 
     def _by_text(self, rows: Tensor) -> Tensor:

@@ -23,59 +23,88 @@ def leave_out_padding(model: Any, locked: int, *, first_only: bool) -> None:
         is_last = at == len(layers)
         layer.forward = partial(_forward, layer, parts, first_only and is_last, is_last or at == locked)
 
+    latest: dict[str, _Texts] = {}
+
+    def note_texts(_: nn.Module, __: Sequence[Any], options: dict[str, Any]) -> None:
+        latest["texts"] = _Texts(options["attention_mask"], model.config.num_attention_heads)
+
     def add_texts(_: nn.Module, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
         # As an argument, it is still this batch's when gradient checkpointing runs a layer again.
-        return arguments, options | {"texts": _Texts(options["attention_mask"], model.config.num_attention_heads)}
+        return arguments, options | latest
 
-    model.base_model.register_forward_pre_hook(add_texts, with_kwargs=True)
+    model.base_model.register_forward_pre_hook(note_texts, with_kwargs=True)
+    getattr(model.base_model, parts.stack).register_forward_pre_hook(add_texts, with_kwargs=True)
 
 
 class _Texts:
     """Between a batch padded on the right, and rows of its real tokens."""
 
     def __init__(self, mask: Tensor, heads: int) -> None:
-        self._mask, self._heads = mask, heads
+        self._shape, self._heads = mask.shape, heads
         real = mask.flatten().nonzero()[:, 0]
         # Nothing reads the filler, and so it gets no gradient.
-        self._places = torch.cat([real, real.new_zeros(filler_rows(len(real)))])
+        filler = real.new_zeros(filler_rows(len(real)))
+        self._places = torch.cat([real, filler])
         self._rows = mask.flatten().cumsum(0) - 1
         self.firsts = self._rows.view(mask.shape)[:, 0]
+
+        # For attention, short texts share a sequence, and a block-diagonal mask keeps them apart.
+        texts, positions = mask.nonzero().T
+        starts = torch.tensor(pack(mask.sum(1).tolist(), mask.shape[1]))
+        slots = starts[texts] + positions
+        owners = slots.new_full((int(starts.max()) // mask.shape[1] + 1, mask.shape[1]), -1).put_(slots, texts)
+        self._slots = torch.cat([slots, filler])
+        self._packed = torch.zeros_like(owners).put_(slots, torch.arange(len(slots)))
+        self._bias = ((owners[:, :, None] != owners[:, None]) * -1e4)[:, None]
 
     def unpadded(self, states: Tensor) -> Tensor:
         return states.flatten(0, 1).index_select(0, self._places)
 
     def padded(self, rows: Tensor) -> Tensor:
         """A text's last token stands in for its padding."""
-        return rows.index_select(0, self._rows).view(*self._mask.shape, -1)
+        return rows.index_select(0, self._rows).view(*self._shape, -1)
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, dropout: float) -> Tensor:
-        """All three are padded, and so is the result."""
+    def attend(
+        self, queries: Tensor, keys: Tensor, values: Tensor, dropout: float, position_bias: Tensor | None
+    ) -> Tensor:
         queries, keys, values = (
-            each.unflatten(2, (self._heads, -1)).transpose(1, 2).flatten(0, 1) for each in (queries, keys, values)
+            each.index_select(0, self._packed.flatten()).view(*self._packed.shape, self._heads, -1).transpose(1, 2)
+            for each in (queries, keys, values)
         )
-        hidden = ((self._mask - 1) * 1e4).to(keys.dtype).repeat_interleave(self._heads, 0)[:, None]
-        weights = torch.baddbmm(hidden, queries, keys.mT, alpha=keys.shape[2] ** -0.5).softmax(-1)
-        attended = drop(weights, dropout) @ values
-        return attended.view(-1, self._heads, *attended.shape[1:]).transpose(1, 2).flatten(2)
+        # A position bias depends only on the distance between tokens, which packing keeps.
+        bias = self._bias if position_bias is None else self._bias + position_bias[:1]
+        scores = torch.add(bias.to(keys.dtype), queries @ keys.mT, alpha=keys.shape[3] ** -0.5)
+        attended = drop(scores.softmax(-1), dropout) @ values
+        return attended.transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, self._slots)
+
+
+def pack(lengths: list[int], width: int) -> list[int]:
+    """Where each text starts, among sequences of `width` tokens laid end to end. First fit, the longest text first."""
+    starts, used = [0] * len(lengths), [0] * len(lengths)
+    for text in sorted(range(len(lengths)), key=lambda text: -lengths[text]):
+        sequence = next(at for at, taken in enumerate(used) if taken + lengths[text] <= width)
+        starts[text] = sequence * width + used[sequence]
+        used[sequence] += lengths[text]
+    return starts
 
 
 def _forward(
-    layer: nn.Module, parts: Parts, first_only: bool, pads: bool, states: Tensor, *_: Any, texts: _Texts, **__: Any
-) -> Tensor:
+    layer: nn.Module, parts: Parts, first_only: bool, pads: bool, states: Tensor, *rest: Any, texts: _Texts, **_: Any
+) -> Tensor | tuple[Tensor]:
     def through(path: str | None, values: Tensor) -> Tensor:
         return attrgetter(path)(layer)(values) if path else values
 
     rows = texts.unpadded(states) if states.dim() == 3 else states
     inputs = rows.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else rows
-    keys, values = (texts.padded(through(path, inputs)) for path in (parts.key, parts.value))
+    queries, keys, values = (through(path, inputs) for path in (parts.query, parts.key, parts.value))
     dropout = attrgetter(parts.attention_dropout)(layer)
-    attend = partial(texts.attend, keys=keys, values=values, dropout=dropout.p * dropout.training)
+    attended = texts.attend(
+        queries, keys, values, dropout.p * dropout.training, rest[1] if parts.position_bias else None
+    )
     if first_only:
-        rows = rows[texts.firsts]
-        attended = attend(through(parts.query, rows)[:, None])[:, 0]
-    else:
-        attended = texts.unpadded(attend(texts.padded(through(parts.query, inputs))))
+        rows, attended = rows[texts.firsts], attended[texts.firsts]
     rows = through(parts.first_norm, through(parts.mix_dropout, through(parts.mix, attended)) + rows)
     widened = through(parts.activation, through(parts.widen, rows))
     rows = through(parts.second_norm, through(parts.narrow_dropout, through(parts.narrow, widened)) + rows)
-    return rows[:, None] if first_only else texts.padded(rows) if pads else rows
+    rows = rows[:, None] if first_only else texts.padded(rows) if pads else rows
+    return (rows,) if parts.position_bias else rows
