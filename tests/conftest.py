@@ -34,7 +34,8 @@ def run(tmp_path_factory, base_model):
 
 @pytest.fixture(scope="session")
 def release(run):
-    return package(run, run.parent / "releases")
+    """The gate gets too few rows to pass a faster precision, so that answers can be compared closely."""
+    return package(run, run.parent / "releases", "--data", REVIEWS)
 
 
 @pytest.fixture(scope="session")
@@ -53,4 +54,4 @@ def generator_release(tmp_path_factory):
 def second_release(tmp_path_factory, base_model):
     """Another version of the same model."""
     run = _train(tmp_path_factory.mktemp("second"), base_model, seed=1)
-    return package(run, run.parent / "releases")
+    return package(run, run.parent / "releases", "--data", REVIEWS)

@@ -2,12 +2,13 @@
 
 from typing import Literal, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from tunedock.recipe import Layout, TaskName
 from tunedock.schema import Digest, Name, Schema, Stored
 
 Precision = Literal["float32", "bfloat16", "float16", "int8"]
+PoolingMode = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 
 
 class Probe(Schema):
@@ -17,10 +18,29 @@ class Probe(Schema):
     output: list[float]
 
 
+class Scope(Schema):
+    """The chance that a text fits any label is the sigmoid of a weighted sum."""
+
+    logit: float
+    """The weight of the highest logit."""
+    cosine: float
+    """The weight of the text's highest cosine with a label's mean vector, which only a cosine head has."""
+    bias: float
+
+
+class Confidence(Schema):
+    """How a classifier's probabilities become the chance that its answer is right."""
+
+    scope: Scope | None = None
+    exponent: PositiveFloat = 1
+    """The probability of the answer is raised to this power."""
+    abstain_below: float | None = None
+
+
 class Embedding(Schema):
     """The steps of a sentence-transformers model around its transformer."""
 
-    pooling: list[Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]]
+    pooling: list[PoolingMode]
     """The results of several are joined end to end."""
     dense_activations: list[Literal["Identity", "Tanh", "ReLU", "GELU", "Sigmoid"]] = []
     """One for each linear layer that follows the pooling."""
@@ -52,6 +72,9 @@ class Manifest(Stored):
     positive_label: str | None = None
     thresholds: list[float] | None = None
     """Set for a multi-label model: the probability from which each label applies."""
+    pooling: PoolingMode | None = None
+    """Set for a classifier with a cosine head: how token states become the vector that the head reads."""
+    confidence: Confidence = Confidence()
     embedding: Embedding | None = None
     generation: Generation | None = None
     max_length: PositiveInt

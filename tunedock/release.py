@@ -43,7 +43,7 @@ class Release(Stored):
     archive_format: PositiveInt
     labels: list[str]
     scores: dict[str, float]
-    """The archive's own scores on the gate's rows; empty if there were none."""
+    """The archive's own scores on the gate's labelled rows. With none, the run's held-out scores, if it is a run."""
     gate: GateResult
     base_model: str
     base_revision: str | None

@@ -37,6 +37,8 @@ class RunRecord(Stored):
     history: list[dict[str, float | None]]
     baseline: dict[str, float] = {}
     """On the same rows: for a classifier, of always giving the commonest answer, and otherwise of the base model."""
+    frozen_baseline: dict[str, float] = {}
+    """On the same rows, of logistic regression on the base model's standardised vectors."""
     rows: dict[str, int] = {}
     """How many rows were trained on, and validated on."""
     warnings: list[str] = []
@@ -44,7 +46,7 @@ class RunRecord(Stored):
     trials: list[Trial] = []
     """Those of a search, best first."""
     trained_on_validation: bool = False
-    """Then `scores` are the best trial's, from before the model saw those rows."""
+    """Then `scores` come from earlier fits, which had not seen those rows."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,10 @@ class Run:
     @property
     def validation_file(self) -> Path:
         return self.folder / "validation.jsonl"
+
+    @property
+    def unseen_file(self) -> Path:
+        return self.folder / "unseen.jsonl"
 
     @property
     def report_file(self) -> Path:
@@ -90,9 +96,10 @@ class Run:
             raise UserError(f"The run {self.folder} did not finish. Run the same command again to resume it.")
         return RunRecord.read(self.record_file)
 
-    def save_validation(self, rows: Iterable[dict[str, Any]]) -> None:
-        with replacing(self.validation_file) as partial, partial.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(row) + "\n" for row in rows)
+
+def save_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
+    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 def used_folders(name: str) -> list[Path]:

@@ -34,7 +34,7 @@ def adapter_release(tmp_path, monkeypatch):
         untrained = {"recipe": {}, "data_digests": {}, "versions": {}, "best_step": 0, "scores": {}, "history": []}
         RunRecord(manifest=predictor.record_probes(), base_source=str(base), **untrained).write(run.record_file)
     # It has no rows and no scores.
-    monkeypatch.setattr(packaging, "held_out_rows", lambda *_: [])
+    monkeypatch.setattr(packaging, "held_out_sample", lambda *_: packaging.Sample())
     monkeypatch.setattr(packaging, "refuse_below_minimum", lambda *_: None)
     return package(run.folder, tmp_path / "releases", "--adapter-only")
 

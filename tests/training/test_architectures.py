@@ -4,12 +4,13 @@ import json
 import subprocess
 import sys
 import zipfile
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
 from safetensors import safe_open
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 from tests.support.commands import archive_of, package, refusal, tunedock, write_recipe
 from tests.support.models import ARCHITECTURES, WINDOW, review_rows, save_tiny_model
@@ -17,25 +18,27 @@ from tunedock_training.models import open_model
 
 TEXTS = [text for text, _ in review_rows()]
 LONGEST = " ".join(TEXTS[:40])
+CASES = list(product(ARCHITECTURES, ["cosine", "transformers"]))
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    folders = {architecture: tmp_path_factory.mktemp(architecture) for architecture in ARCHITECTURES}
-    for architecture, folder in folders.items():
-        recipe = write_recipe(folder, save_tiny_model(folder / "base", architecture), steps=6, learning_rate=0.01)
+    folders = {case: tmp_path_factory.mktemp("-".join(case)) for case in CASES}
+    for (architecture, head), folder in folders.items():
+        base = save_tiny_model(folder / "base", architecture)
+        recipe = write_recipe(folder, base, {"validation_fraction": 0.1}, steps=6, learning_rate=0.01, head=head)
         tunedock("train", recipe, "--out", folder / "run")
     return folders
 
 
-@pytest.fixture(scope="module", params=ARCHITECTURES)
+@pytest.fixture(scope="module", params=CASES, ids="-".join)
 def folder(request, trained):
     return trained[request.param]
 
 
 @pytest.fixture(scope="module")
 def archive(folder):
-    archive = archive_of(package(folder / "run", folder / "releases"))
+    archive = archive_of(package(folder / "run", folder / "releases", "--data", folder / "run" / "validation.jsonl"))
     with zipfile.ZipFile(archive) as contents:
         contents.extractall(folder / "unpacked")
     return archive
@@ -66,7 +69,9 @@ def test_a_fresh_process_answers_as_the_model_in_memory_did(trained, seed):
         np.testing.assert_allclose(json.loads(line), in_memory, atol=1e-5)
 
 
-def test_every_new_weight_is_saved(folder):
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_new_weight_of_transformers_head_is_saved(trained, architecture):
+    folder = trained[architecture, "transformers"]
     _, report = AutoModelForSequenceClassification.from_pretrained(folder / "base", output_loading_info=True)
     with safe_open(folder / "run" / "model" / "adapter_model.safetensors", "pt") as adapter:
         saved = {name.removeprefix("base_model.model.") for name in list(adapter.keys())}
@@ -98,8 +103,17 @@ def test_the_archive_matches_the_eager_unmerged_model_at_any_shape(folder, packa
             inputs = [
                 trained.tokenizer(text, truncation=True, max_length=WINDOW, return_tensors="pt") for text in batch
             ]
-            eager = torch.cat([trained.model(**each.to(trained.device)).logits.softmax(-1) for each in inputs]).cpu()
+            eager = torch.cat([trained.forward(each.to(trained.device)) for each in inputs]).cpu()
             np.testing.assert_allclose(packaged.run(batch).values, eager, atol=1e-4)
+
+
+def test_transformers_head_gives_the_same_scores_in_a_pipeline(trained, tmp_path):
+    folder = trained["roberta", "transformers"]
+    with zipfile.ZipFile(archive_of(package(folder / "run", tmp_path))) as contents:
+        contents.extractall(tmp_path)
+    expected = [answer["score"] for answer in pipeline("text-classification", str(tmp_path / "model"))(TEXTS[:8])]
+    with open_model(str(folder / "run")) as ours:
+        assert [max(each["scores"].values()) for each in ours.predict(TEXTS[:8])] == pytest.approx(expected, abs=1e-4)
 
 
 def test_batch_mates_do_not_move_an_answer(packaged):

@@ -124,7 +124,7 @@ def test_a_text_cannot_leave_its_comment_in_a_recipe(tmp_path):
     rows = [(f"Schön\nrevision: x\u2028revision: y {n}", f"a\n{n % 2}: b") for n in range(8)]
     tunedock("init", write_csv(tmp_path / "rows.csv", rows), "--out", tmp_path / "recipe.yaml")
     recipe = load_recipe(tmp_path / "recipe.yaml")
-    assert (recipe.revision, recipe.base_model) == (None, "FacebookAI/xlm-roberta-base")
+    assert (recipe.revision, recipe.base_model) == (None, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")
 
 
 def test_init_asks_when_no_column_looks_like_labels(tmp_path):

@@ -18,9 +18,9 @@ from tunedock.errors import UserError
 from tunedock.runs import Run
 from tunedock_training.evidence.bootstrap import difference_intervals
 from tunedock_training.evidence.metrics import scores
-from tunedock_training.evidence.mistakes import calibration
 from tunedock_training.evidence.thresholds import tune_thresholds
 from tunedock_training.evidence.verdicts import find_warnings, refuse_below_minimum
+from tunedock_training.tasks.classification.reporting import calibration
 
 ATTACK = '=<script>alert(1)</script><img src="x">'
 ONE_HOT = np.eye(5, dtype=bool)

@@ -14,8 +14,10 @@ from tunedock.runs import Run
 from tunedock_training.claiming import claimed
 from tunedock_training.fitting.speed import choose_precision
 
+ONE_FIT = {"validation_fraction": 0.1}
 
-def train(folder, base_model, name="run", data=None, **training):
+
+def train(folder, base_model, name="run", data=ONE_FIT, **training):
     tunedock("train", write_recipe(folder, base_model, data, **training), "--out", folder / name)
     return folder / name
 
@@ -25,7 +27,7 @@ def record(run):
 
 
 def weights(run):
-    return load_file(next((run / "model").glob("*.safetensors")))
+    return load_file(next((run / "model").glob("*model.safetensors")))
 
 
 def changed_parts(run, base_model):
@@ -46,9 +48,23 @@ def changed_parts(run, base_model):
     ],
 )
 def test_only_what_is_unlocked_learns(tmp_path, base_model, settings, expected):
-    run = train(tmp_path, base_model, steps=3, **settings)
+    run = train(tmp_path, base_model, steps=3, head="transformers", **settings)
     assert changed_parts(run, base_model) == expected
     assert len(predictions(run, REVIEWS)) == len(review_rows())
+
+
+@pytest.mark.parametrize("method", ["head", "full"])
+def test_a_cosine_head_is_saved_beside_a_plain_backbone(tmp_path, base_model, method):
+    run = train(tmp_path, base_model, steps=3, method=method)
+    base, saved = (load_file(folder / "model.safetensors") for folder in (base_model, run / "model"))
+    assert saved.keys() < base.keys() and (run / "model" / "head.safetensors").exists()
+    assert all(torch.equal(saved[name], base[name]) for name in saved) == (method == "head")
+
+
+def test_an_overflowed_gradient_is_left_out_of_the_record(tmp_path, base_model, monkeypatch):
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: torch.tensor(math.inf))
+    logged = [entry for entry in record(train(tmp_path, base_model, steps=10))["history"] if "loss" in entry]
+    assert logged and not any("grad_norm" in entry for entry in logged)
 
 
 def test_the_rate_warms_up_and_then_follows_a_cosine(tmp_path, base_model):
@@ -70,7 +86,9 @@ def test_the_best_checkpoint_is_kept_and_not_the_last(tmp_path, base_model):
     # With its labels turned round, the validation score falls as the model learns.
     flipped = [(text, "positive" if label == "negative" else "negative") for text, label in review_rows()]
     validation = write_csv(tmp_path / "validation.csv", flipped)
-    run = train(tmp_path, base_model, data={"validation": validation}, epochs=12, learning_rate=0.005)
+    run = train(
+        tmp_path, base_model, data={"validation": validation}, epochs=12, learning_rate=0.005, head="transformers"
+    )
     by_epoch = [entry["eval_macro_f1"] for entry in record(run)["history"] if "eval_macro_f1" in entry]
     assert len(by_epoch) == 12 and by_epoch[-1] < max(by_epoch) - 0.1
     scores = json.loads(tunedock("evaluate", run, validation, "--json"))
@@ -80,7 +98,7 @@ def test_the_best_checkpoint_is_kept_and_not_the_last(tmp_path, base_model):
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, base_model):
     settings = {"steps": 120, "learning_rate": 0.01}
     uninterrupted = train(tmp_path, base_model, "whole", **settings)
-    recipe, run = write_recipe(tmp_path, base_model, checkpoint_seconds=0, **settings), tmp_path / "killed"
+    recipe, run = write_recipe(tmp_path, base_model, ONE_FIT, checkpoint_seconds=0, **settings), tmp_path / "killed"
     command = [TUNEDOCK, "train", recipe, "--out", run]
 
     def saved_past_the_first_epoch():

@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+from scipy.stats import spearmanr
 
 from tests.support.commands import package, predictions, tunedock, write_csv, write_recipe
 from tests.support.models import REVIEWS, save_tiny_model
@@ -43,5 +44,7 @@ def test_the_server_gives_the_same_names(twelve, tmp_path):
 def test_a_base_with_the_same_labels_keeps_their_order(tmp_path):
     base = save_tiny_model(tmp_path / "base", labels=["POSITIVE", "NEGATIVE"])
     tunedock("train", write_recipe(tmp_path, base, steps=1, learning_rate=1e-9), "--out", tmp_path / "run")
+    # Calibration scales the logits, which keeps their order.
     before = [row["score_POSITIVE"] for row in predictions(base, REVIEWS)]
-    assert [row["score_positive"] for row in predictions(tmp_path / "run", REVIEWS)] == pytest.approx(before, abs=1e-5)
+    after = [row["score_positive"] for row in predictions(tmp_path / "run", REVIEWS)]
+    assert spearmanr(before, after).statistic > 0.999

@@ -11,7 +11,7 @@ from tunedock.errors import UserError
 from tunedock.recipe import Layout, load_recipe
 from tunedock_training.base_model import fetch_base_model
 from tunedock_training.data.examples import read_examples
-from tunedock_training.tasks.classification import Classification
+from tunedock_training.tasks.classification.task import Classification
 
 EXPECTED = [("a",), ("b",), ("a", "b"), ()]
 TOPICS = {"film": "arts", "soup": "food", "phone": "tech"}

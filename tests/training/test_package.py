@@ -35,7 +35,8 @@ def test_the_release_file_describes_the_archive(run, release):
 def test_another_process_builds_the_same_bytes_and_spares_the_temporary_folder(run, release, tmp_path):
     (tmp_path / "sentiment").mkdir()
     environment = os.environ | {"TMPDIR": str(tmp_path), "TZ": "Asia/Tokyo"}
-    subprocess.run([TUNEDOCK, "package", run, "--out", "out"], cwd=tmp_path, env=environment, umask=0o077, check=True)
+    command = [TUNEDOCK, "package", run, "--out", "out", "--data", REVIEWS]
+    subprocess.run(command, cwd=tmp_path, env=environment, umask=0o077, check=True)
     assert (tmp_path / "out" / release.name).read_text() == release.read_text()
     assert (tmp_path / "sentiment").is_dir()
 

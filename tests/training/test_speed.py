@@ -50,10 +50,11 @@ def gradient(task, predictor, model, rows, dtype=torch.float32):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="these are the processor's paths")
+@pytest.mark.parametrize("head", ["cosine", "transformers"])
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-def test_the_gradient_is_that_of_plain_peft(tmp_path, architecture):
+def test_the_gradient_is_that_of_plain_peft(tmp_path, architecture, head):
     task, predictor, rows, training = prepared(
-        tmp_path, save_tiny_model(tmp_path / "base", architecture), freeze_layers=1
+        tmp_path, save_tiny_model(tmp_path / "base", architecture), freeze_layers=1, head=head
     )
     expected = gradient(task, predictor, predictor.model, rows)
     for dtype, tolerance in ((torch.float32, 1e-4), (torch.bfloat16, 0.1)):
@@ -64,7 +65,7 @@ def test_the_gradient_is_that_of_plain_peft(tmp_path, architecture):
             lambda *_, calls=calls: calls.append(1)
         )
         if covers(model):
-            leave_out_padding(model, len(locked), first_only=True)
+            leave_out_padding(model, len(locked), first_only=task.reads_first_token)
         task.spare_padding = 4
         LockedOutputs().attach(model, locked, dtype)
         speed_up(model, dtype, 64)
@@ -109,7 +110,7 @@ def test_locked_layers_drop_nothing_and_open_ones_do(tmp_path):
     hold_still(model, locked_layers(model, training))
     predictor.model.train()
     dropping = [name for name, each in model.named_modules() if isinstance(each, torch.nn.Dropout) and each.training]
-    assert {name.split(".output")[0].split(".attention")[0] for name in dropping} == {"bert.encoder.layer.1", "dropout"}
+    assert {name.split(".output")[0].split(".attention")[0] for name in dropping} == {"encoder.layer.1"}
 
 
 @pytest.mark.parametrize(

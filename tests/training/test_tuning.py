@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.commands import TUNEDOCK, package, refusal, tunedock, write_csv, write_recipe
 from tests.support.models import review_rows
-from tunedock_training.tasks.classification import Classification
+from tunedock_training.tasks.classification.task import Classification
 
 RATES = "--set=search.space.learning_rate={low: 1e-5, high: 2e-2, log: true}"
 
@@ -17,7 +17,8 @@ def record(run):
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory, base_model):
     folder = tmp_path_factory.mktemp("search")
-    command = ["tune", write_recipe(folder, base_model, steps=18, learning_rate=0.005), RATES, "--set=search.trials=6"]
+    recipe = write_recipe(folder, base_model, {"validation_fraction": 0.1}, steps=18, learning_rate=0.005)
+    command = ["tune", recipe, RATES, "--set=search.trials=6"]
     tunedock(*command, "--out", folder / "run")
     return command, folder / "run"
 
@@ -59,7 +60,7 @@ def test_a_diverging_trial_does_not_end_the_search(tmp_path, base_model):
     assert outcomes == {1e30: "diverged", 0.001: "complete"}
 
 
-def test_training_on_validation_too_scores_the_test_file_once_and_leaves_the_gate_no_rows(
+def test_training_on_validation_too_scores_the_test_file_once_and_leaves_the_gate_no_labels(
     tmp_path, base_model, monkeypatch
 ):
     test, run = write_csv(tmp_path / "test.csv", review_rows()[:7]), tmp_path / "run"
@@ -67,10 +68,12 @@ def test_training_on_validation_too_scores_the_test_file_once_and_leaves_the_gat
     monkeypatch.setattr(
         Classification, "score", staticmethod(lambda *both: scored.append(len(both[1])) or score(*both))
     )
-    recipe = write_recipe(tmp_path, base_model, {"test": test}, steps=3)
+    recipe = write_recipe(tmp_path, base_model, {"test": test, "validation_fraction": 0.1}, steps=3)
     tunedock("tune", recipe, "--set=search={trials: 2, train_on_validation: true}", "--out", run)
     assert scored == [7]
     assert json.loads(tunedock("evaluate", run, test, "--json")) == {"rows": 7, **record(run)["test_scores"]}
+    assert json.loads(package(run, tmp_path / "releases").read_text())["scores"] == record(run)["scores"]
+    (run / "unseen.jsonl").unlink()
     assert "--data FILE" in refusal("package", run, "--out", tmp_path / "releases")
     package(run, tmp_path / "releases", "--data", test)
 

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from tunedock.recipe import Recipe
 from tunedock_training.data import repeats
 from tunedock_training.data.dataset import Dataset, load_dataset
@@ -13,7 +11,7 @@ from tunedock_training.data.text_rows import TextDataset, load_text_dataset
 from tunedock_training.schedule import learning_rate, total_steps
 from tunedock_training.token_lengths import token_lengths
 
-_FEW_ROWS = 10
+_FEW_ROWS = 5
 _SKEW = 10
 
 
@@ -25,14 +23,15 @@ def check_recipe(recipe: Recipe) -> dict[str, Any]:
 def _check_labelled(recipe: Recipe) -> dict[str, Any]:
     dataset = load_dataset(recipe)
     source, rows = dataset.source, dataset.source.rows
-    unlabelled = np.array([not labels for labels in rows.combinations])[rows.combination]
+    unlabelled = int(rows.unlabelled.sum())
     return {
         "rows": len(rows),
         "columns": {"text": recipe.data.text, "label": recipe.data.label, "all": source.columns},
         "first_row": {"text": rows[0].text[:200], "labels": list(rows[0].labels)},
         "multi_label": source.multi_label,
         "labels": rows.label_counts(),
-        "rows_with_no_label": int(unlabelled.sum()) if source.multi_label else None,
+        "rows_with_no_label": unlabelled if source.multi_label else None,
+        "rows_out_of_scope": unlabelled if recipe.data.out_of_scope and not source.multi_label else None,
         "positive_label": dataset.positive_label,
         "skipped_lines": source.skipped_lines,
         "duplicates": repeats.duplicates(rows),
@@ -60,14 +59,16 @@ def _check_unlabelled(recipe: Recipe) -> dict[str, Any]:
 
 def _plan(recipe: Recipe, dataset: Dataset | TextDataset, tokens: dict[str, Any] | None) -> dict[str, Any]:
     training = recipe.training
+    folds = dataset.folds if isinstance(dataset, Dataset) else [(dataset.train, dataset.validation)]
     return {
         "train_rows": len(dataset.train),
         "validation_rows": len(dataset.validation),
-        "validation_overlap": repeats.overlap(dataset.train, dataset.validation),
+        "validation_overlap": repeats.overlap(*folds[0]),
+        "fits": len(folds) + (isinstance(dataset, Dataset) and dataset.refits),
         "base_model": recipe.base_model,
         "tokens": tokens,
         "method": training.method,
-        "steps": None if training.batch_size == "auto" else total_steps(training, len(dataset.train)),
+        "steps": None if training.batch_size == "auto" else total_steps(recipe, len(dataset.train)),
         "learning_rate": learning_rate(recipe),
     }
 
@@ -77,7 +78,9 @@ def _label_advice(recipe: Recipe, report: dict[str, Any]) -> list[str]:
         return []
     advice = []
     if few := [label for label, count in counts.items() if count < _FEW_ROWS]:
-        advice.append(f"Under {_FEW_ROWS} rows are too few to learn or to score a label: {list_labels(few)}.")
+        advice.append(
+            f"Under {_FEW_ROWS} rows give a label little to learn from, and too few to score it on: {list_labels(few)}."
+        )
     skew = max(counts.values()) / min(counts.values())
     if skew >= _SKEW and not report["multi_label"] and recipe.training.class_weights is None:
         advice.append(

@@ -1,15 +1,16 @@
 """`tunedock compare`: whether one model is better than another on the same rows."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from itertools import compress, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tunedock.errors import UserError
-from tunedock_serving.predictors.base import Predictor
+from tunedock_serving.predictors import Classifier, Predictor
 from tunedock_training.data.examples import LabelledRows, read_examples
 from tunedock_training.data.labels import label_key, list_labels
 from tunedock_training.data.writers import check_destination, write_rows
@@ -17,7 +18,6 @@ from tunedock_training.evidence import metrics
 from tunedock_training.evidence.bootstrap import difference_intervals
 from tunedock_training.models import open_model
 from tunedock_training.tasks.base import run_texts
-from tunedock_training.tasks.classification import decide
 
 _SHOWN = 20
 # A bootstrap is too sure of itself on a handful: even five out of five happens by chance one time in sixteen.
@@ -36,6 +36,10 @@ def compare_models(
         multi_label = any(model.manifest.thresholds is not None for model in models)
         layout = models[1].manifest.layout.with_overrides({"multi_label": multi_label, **overrides})
         rows = read_examples(path, layout, labels).rows
+        if not multi_label and rows.unlabelled.any():
+            print(f"{rows.unlabelled.sum()} rows are out of scope, and are left out.", file=sys.stderr)
+            if not (rows := rows.take(~rows.unlabelled)):
+                raise UserError(f"Every row of {path} is out of scope. Compare the models on rows that have labels.")
         before, after = (_answers(model, rows, labels) for model in models)
 
     truth = metrics.true_marks(rows, labels)
@@ -87,5 +91,5 @@ def _answers(model: Predictor, rows: LabelledRows, labels: list[str]) -> metrics
     columns = {label_key(label): at for at, label in enumerate(labels)}
     marks = np.zeros((len(rows), len(labels)), dtype=np.bool_)
     own = [columns[label_key(label)] for label in model.manifest.labels]
-    marks[:, own] = decide(model, run_texts(model, rows.texts))
+    marks[:, own] = cast(Classifier, model).decide(run_texts(model, rows.texts))
     return marks

@@ -11,7 +11,7 @@ import yaml
 from tunedock.errors import UserError
 from tunedock.files import replacing
 from tunedock.recipe import HUB_PREFIX, Layout, Recipe, TaskName
-from tunedock_training.data.dataset import Dataset, load_dataset
+from tunedock_training.data.dataset import Dataset, is_scarce, load_dataset
 from tunedock_training.data.examples import LabelledRows
 from tunedock_training.data.guessing import Profile, guess_label, guess_text, profile_columns
 from tunedock_training.data.roles import columns_of
@@ -19,10 +19,21 @@ from tunedock_training.data.text_rows import TextRows, load_text_dataset
 
 _ENGLISH_WORDS = {"the", "and", "to", "of", "is", "it", "you", "my", "for", "this", "that", "with", "not"}
 _NOT_ENGLISH = "For many languages, since the texts do not look like English."
+_SENTENCE_MODELS = {
+    True: (
+        "sentence-transformers/all-mpnet-base-v2",
+        "A sentence model for English, which does best {case}. all-MiniLM-L6-v2 is six times as quick.",
+    ),
+    False: (
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "A sentence model, which does best {case}. " + _NOT_ENGLISH,
+    ),
+}
+_MANY_LABELS = 20
 _MODELS = {
     "classification": {
-        True: ("FacebookAI/roberta-base", "For English. sentence-transformers/all-MiniLM-L6-v2 is quicker on a CPU."),
-        False: ("FacebookAI/xlm-roberta-base", _NOT_ENGLISH),
+        True: ("FacebookAI/roberta-base", "For English, with many rows a label. all-MiniLM-L6-v2 is quicker on a CPU."),
+        False: ("FacebookAI/xlm-roberta-base", f"For many rows a label. {_NOT_ENGLISH}"),
     },
     "embedding": {
         True: ("sentence-transformers/all-MiniLM-L6-v2", "For English."),
@@ -76,7 +87,9 @@ def _choose_columns(path: Path, profiles: list[Profile], given: Mapping[str, Any
 
 def _first_lines(recipe: Recipe, rows: LabelledRows | TextRows, out: Path) -> list[str]:
     data = recipe.data
-    model, reason = _MODELS[recipe.task][_is_english(rows.texts[:: max(1, len(rows) // 1000)])]
+    model, reason = _choose_base(recipe.task, rows)
+    scarce = isinstance(rows, LabelledRows) and is_scarce(rows)
+    held_out = "scores come from cross-validation" if scarce else "a tenth of the rows is held out"
     train = str(data.train)
     if not train.startswith(HUB_PREFIX):
         train = os.path.relpath(data.train.resolve(), out.resolve().parent)
@@ -87,8 +100,20 @@ def _first_lines(recipe: Recipe, rows: LabelledRows | TextRows, out: Path) -> li
         f"base_model: {model}  # {reason}",
         "data:",
         f"  train: {_yaml(train)}  # {len(rows)} rows",
-        "  # validation: validation.csv  # Without it, a tenth of the rows is held out.",
+        f"  # validation: validation.csv  # Without it, {held_out}.",
     ]
+
+
+def _choose_base(task: TaskName, rows: LabelledRows | TextRows) -> tuple[str, str]:
+    """The model, and why."""
+    english = _is_english(rows.texts[:: max(1, len(rows) // 1000)])
+    if isinstance(rows, LabelledRows):
+        labels, (model, reason) = len(rows.label_counts()), _SENTENCE_MODELS[english]
+        if is_scarce(rows):
+            return model, reason.format(case=f"with few rows ({len(rows)} for {labels} labels)")
+        if labels > _MANY_LABELS:
+            return model, reason.format(case=f"with as many labels as {labels}")
+    return _MODELS[task][english]
 
 
 def _label_lines(recipe: Recipe, dataset: Dataset, profiles: list[Profile]) -> list[str]:
@@ -119,7 +144,11 @@ def _label_lines(recipe: Recipe, dataset: Dataset, profiles: list[Profile]) -> l
     ]
     if (skew := max(counts.values()) / min(counts.values())) >= 5:
         lines.append(f"  # class_weights: balanced  # One label is {skew:.0f} times as common as another.")
-    return [*lines, "# minimum_score: 0.8  # `tunedock package` refuses a model with a lower macro F1."]
+    return [
+        *lines,
+        "# abstain: {accuracy: 0.95}  # Marks the least confident answers, so that the others reach this.",
+        "# minimum_score: 0.8  # `tunedock package` refuses a model with a lower macro F1.",
+    ]
 
 
 def _is_english(texts: Sequence[str]) -> bool:

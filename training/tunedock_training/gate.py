@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,15 +12,14 @@ from tunedock.release import GateResult, Variant
 from tunedock_serving.engine.linears import has_kernels
 from tunedock_serving.predictors import PREDICTORS, VARIANT_TOLERANCE, Classifier, Predictor
 from tunedock_serving.predictors.base import Values, default_device
-from tunedock_training.scoring import score_rows
+from tunedock_training.scoring import Sample
+from tunedock_training.tasks.base import LEAST_ROWS, Scores
 
 _LEAST_AGREEMENT = 0.99
 _LEAST_COSINE = 0.99
 _LARGEST_FALL = 0.005
 _LARGEST_PERPLEXITY_RISE = 0.01
 _LARGEST_LOG_PROBABILITY_GAP = 0.05
-# Fewer labels cannot show half a point. A vector or a text's tokens are many measurements each.
-LEAST_ROWS = {"classification": 200, "embedding": 50, "generation": 20}
 
 
 def judge_archive(predictor: Predictor, trained: Values, packaged: Values) -> GateResult:
@@ -38,22 +36,25 @@ def judge_archive(predictor: Predictor, trained: Values, packaged: Values) -> Ga
 
 
 def judge_variant(
-    precision: Precision, folder: Path, manifest: Manifest, rows: Any, scores: Mapping[str, float], outputs: Values
+    precision: Precision, folder: Path, manifest: Manifest, sample: Sample, scores: Scores, outputs: Values
 ) -> Variant:
-    """Scores the model in `folder` in one precision, against its float32 `scores` and `outputs` on the same rows."""
-    if len(rows) < LEAST_ROWS[manifest.task]:
-        reason = f"{len(rows)} held-out rows are too few to tell; pass --data with {LEAST_ROWS[manifest.task]} or more"
-        return Variant(passed=False, reason=reason)
+    """Runs the model in `folder` in one precision, against its float32 `scores` and `outputs` on the same sample."""
+    least = LEAST_ROWS[manifest.task]
+    if len(sample) < least:
+        return Variant(
+            passed=False, reason=f"{len(sample)} texts are too few to tell; pass --data with {least} or more"
+        )
     if precision == "int8" and not has_kernels(torch.int8):
         return Variant(passed=False, reason="scoring it takes an x86 processor with AVX2")
     predictor = PREDICTORS[manifest.task].load(folder, manifest, "cpu")
     predictor.accelerate(precision, "cpu" if precision == "int8" else default_device(), folder)
     if not (gap := predictor.probe_gap()) <= VARIANT_TOLERANCE * 3 / 4:
         return Variant(passed=False, reason=f"its answers to the probes are off by {gap:.3g}")
-    own_scores, own_outputs = score_rows(predictor, rows)
+    own_scores, own_outputs = sample.run(predictor)
     if not np.isfinite(own_outputs).all():
         return Variant(passed=False, reason="its numbers overflow")
-    checks = [_closeness(predictor, outputs, own_outputs), *filter(None, [_score_change(scores, own_scores)])]
+    fall = _score_change(scores, own_scores) if len(sample.rows) >= least else None
+    checks = [_closeness(predictor, outputs, own_outputs), *filter(None, [fall])]
     return Variant(
         passed=all(passed for passed, _ in checks), reason="; ".join(text for _, text in checks), scores=own_scores
     )

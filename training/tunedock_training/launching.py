@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
@@ -18,8 +19,9 @@ from transformers import TrainerCallback
 from tunedock.errors import UserError
 from tunedock.recipe import Recipe, Training
 from tunedock_serving.machine import this_machine
-from tunedock_training.fitting.checkpoints import Fitted, has_steps_left, remove_unfinished
+from tunedock_training.fitting.checkpoints import Fits, Fitted, has_steps_left, remove_unfinished
 from tunedock_training.ray_cluster import on_ray
+from tunedock_training.tracking import Tracker
 from tunedock_training.workbench import Job, Workbench
 from tunedock_training.workers import REFUSALS, RESTARTS, join, join_torchrun, raise_refusal, under_torchrun, work
 
@@ -52,6 +54,24 @@ def device_count(training: Training) -> int:
     return 1 if training.strategy == "single" else training.devices or gpus or 2
 
 
+def launch_all(bench: Workbench, first: Job, *, refit: bool) -> Fits:
+    """Fits each fold, and then with `refit` all of the rows. Only the first fit is tracked."""
+    later = replace(first, tracker=Tracker(), is_trial=False)
+    jobs = [first]
+    jobs += [replace(later, folder=first.folder / f"fold-{at}", fold=at) for at in range(1, len(bench.task.folds))]
+    jobs += [replace(later, folder=first.folder / "all", with_validation=True)] * refit
+    for job in jobs:
+        job.folder.mkdir(exist_ok=True)
+    join_torchrun(jobs)
+    fitted = []
+    for job in jobs:
+        if len(jobs) > 1 and has_steps_left(job.folder):
+            aim = "on all rows" if job.with_validation else "with rows held out for the scores"
+            print(f"Fit {len(fitted) + 1} of {len(jobs)}, {aim}.", file=sys.stderr)
+        fitted.append(launch(bench, job))
+    return Fits(fitted[:-1], fitted[-1]) if refit else Fits(fitted, None)
+
+
 def launch(bench: Workbench, job: Job, callbacks: Sequence[TrainerCallback] = ()) -> Fitted:
     """Fits to the end. `callbacks` are heard only when that happens in this process alone."""
     strategy = job.recipe.training.strategy
@@ -60,9 +80,7 @@ def launch(bench: Workbench, job: Job, callbacks: Sequence[TrainerCallback] = ()
         for name in REFUSALS:
             (job.folder / name).unlink(missing_ok=True)
         free_memory()
-        if under_torchrun():
-            join_torchrun(job)
-        elif strategy == "single":
+        if strategy == "single":
             bench.fit(job, callbacks)
         else:
             (on_ray if strategy == "ray" else _on_this_machine)(job)

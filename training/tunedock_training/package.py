@@ -26,10 +26,10 @@ from tunedock_serving.predictors.encoding import EncodingPredictor
 from tunedock_training.archiving import build_archive, build_base_archive
 from tunedock_training.data.labels import find_positive_label
 from tunedock_training.evidence.verdicts import refuse_below_minimum
-from tunedock_training.gate import LEAST_ROWS, judge_archive, judge_variant
+from tunedock_training.gate import judge_archive, judge_variant
 from tunedock_training.models import base_of, has_adapter, is_archive, merge, open_model
-from tunedock_training.scoring import held_out_rows, read_scored, score_rows
-from tunedock_training.tasks.base import Scores, run_texts
+from tunedock_training.scoring import Sample, held_out_sample, read_sample
+from tunedock_training.tasks.base import LEAST_ROWS, Scores, run_texts
 
 # The unmerged model is slow, and a faulty merge shows on far fewer texts than these.
 _COMPARED_TEXTS = 500
@@ -40,10 +40,9 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 class _Reference(NamedTuple):
-    """The gate's rows, and what the trained model made of some of their texts."""
+    """The gate's sample, and what the trained model made of some of its texts."""
 
-    rows: Any
-    texts: Sequence[str]
+    sample: Sample
     compared: Sequence[int]
     expected: Values
 
@@ -70,15 +69,14 @@ def package_model(
             release_file = out / f"{manifest.name}.json"
             _refuse_other_file(release_file)
             adapter_only = _wants_adapter_only(run, manifest, adapter_only)
-            reference = _reference_of(trained, _gate_rows(run, manifest, data, layout or {}))
+            reference = _reference_of(trained, _sample(run, manifest, data, layout or {}))
             base = _save_adapter(trained, run, folder, scratch) if adapter_only else None
             if base is None:
                 _save_merged(trained, run, folder)
-            if isinstance(trained, EncodingPredictor) and len(reference.rows) >= LEAST_ROWS[manifest.task]:
+            if isinstance(trained, EncodingPredictor) and len(reference.sample) >= LEAST_ROWS[manifest.task]:
                 trained.model.cpu()
-                trained.save_calibration(
-                    [reference.texts[at] for at in _spread(reference.texts, _CALIBRATION_TEXTS)], folder
-                )
+                texts = reference.sample.texts
+                trained.save_calibration([texts[at] for at in _spread(texts, _CALIBRATION_TEXTS)], folder)
             precisions, parameters = trained.variants(), trained.model.num_parameters()
         del trained
 
@@ -122,16 +120,17 @@ def _scratch_in(out: Path) -> Iterator[Path]:
         yield Path(temporary)
 
 
-def _gate_rows(run: Run, manifest: Manifest, data: Path | None, layout: Mapping[str, Any]) -> Any:
+def _sample(run: Run, manifest: Manifest, data: Path | None, layout: Mapping[str, Any]) -> Sample:
     if data:
-        return read_scored(manifest, data, layout)
-    return held_out_rows(run, manifest) if run.started() else []
+        return read_sample(manifest, data, layout)
+    return held_out_sample(run, manifest) if run.started() else Sample()
 
 
-def _reference_of(trained: Predictor, rows: Any) -> _Reference:
-    texts = rows.texts if rows else [probe.text for probe in trained.manifest.probes]
+def _reference_of(trained: Predictor, sample: Sample) -> _Reference:
+    sample = sample or Sample(unlabelled=[probe.text for probe in trained.manifest.probes])
+    texts = sample.texts
     compared = _spread(texts, _COMPARED_TEXTS)
-    return _Reference(rows, texts, compared, run_texts(trained, [texts[at] for at in compared]))
+    return _Reference(sample, compared, run_texts(trained, [texts[at] for at in compared]))
 
 
 def _judge(
@@ -139,19 +138,17 @@ def _judge(
 ) -> tuple[Scores, GateResult, dict[Precision, Variant]]:
     """Raises unless the model in `folder` may be released."""
     packaged = load_predictor(folder, manifest)
-    scores, outputs = (
-        score_rows(packaged, reference.rows) if reference.rows else ({}, run_texts(packaged, reference.texts))
-    )
+    scores, outputs = reference.sample.run(packaged)
     gate = judge_archive(packaged, reference.expected, outputs[reference.compared])
     refuse_below_minimum(run, scores)
     del packaged
     variants = {}
     for precision in precisions:
-        variants[precision] = variant = judge_variant(precision, folder, manifest, reference.rows, scores, outputs)
+        variants[precision] = variant = judge_variant(precision, folder, manifest, reference.sample, scores, outputs)
         print(f"{precision} {'passes' if variant.passed else 'is left out'}: {variant.reason}.", file=sys.stderr)
     if not precisions:
         print("The fast path does not cover this architecture or pooling, so it runs in float32.", file=sys.stderr)
-    return scores, gate, variants
+    return scores or (run.record().scores if run.started() and not reference.sample.rows else {}), gate, variants
 
 
 def _save_merged(trained: Predictor, run: Run, folder: Path) -> None:

@@ -9,12 +9,11 @@ from tunedock.errors import UserError
 from tunedock.manifest import Generation, Manifest
 from tunedock.recipe import Layout, TaskName
 from tunedock_serving.predictors import Classifier, Embedder, Generator, Predictor
-from tunedock_serving.predictors.embedding import load_backbone
-from tunedock_serving.predictors.loading import load_config, load_tokenizer, load_weights, require_all
+from tunedock_serving.predictors.loading import load_backbone, load_tokenizer, load_weights, require_all
 from tunedock_training.base_model import BaseModel
 from tunedock_training.data.labels import find_positive_label
-from tunedock_training.sentence_models import read_sentence_model
-from tunedock_training.tasks.classification import model_labels
+from tunedock_training.sentence_models import architecture_of, is_decoder, read_sentence_model
+from tunedock_training.tasks.classification.heads import model_labels
 from tunedock_training.tokenization import agree_on_padding, choose_max_length
 
 # The attention cache of longer texts than this would outgrow the memory that a pod is given.
@@ -54,7 +53,7 @@ def open_base(
 def _generator(base: BaseModel, tokenizer: Any, manifest: Callable[..., Manifest], four_bit: bool) -> Generator:
     model, absent = load_weights(Generator.model_class, base.folder, four_bit)
     require_all(absent, base.folder)
-    if not _is_decoder(base.folder):
+    if not is_decoder(base.folder):
         raise UserError(f"{base.name} was not trained to continue texts. Use a causal language model.")
     agree_on_padding(model, tokenizer)
     window = min(getattr(model.config, "max_position_embeddings", tokenizer.model_max_length), _LONGEST_CONTEXT)
@@ -63,7 +62,7 @@ def _generator(base: BaseModel, tokenizer: Any, manifest: Callable[..., Manifest
 
 
 def _embedder(base: BaseModel, tokenizer: Any, manifest: Callable[..., Manifest], max_length: int | None) -> Embedder:
-    model, described = load_backbone(base.folder), read_sentence_model(base, _is_decoder(base.folder))
+    model, described = load_backbone(base.folder), read_sentence_model(base)
     agree_on_padding(model, tokenizer)
     window = min(tokenizer.model_max_length, getattr(model.config, "max_position_embeddings", _LONGEST_CONTEXT))
     length = max_length or described.max_length or (window if window > 1024 else None)
@@ -79,7 +78,7 @@ def _classifier(
     base: BaseModel, tokenizer: Any, manifest: Callable[..., Manifest], max_length: int | None
 ) -> Classifier:
     model, new_weights = load_weights(Classifier.model_class, base.folder)
-    architecture = _architecture(base.folder)
+    architecture = architecture_of(base.folder)
     if new_weights or (architecture and not architecture.endswith("ForSequenceClassification")):
         raise UserError(
             f"{base.name} has no trained head for classifying texts, so it would answer at random. "
@@ -97,14 +96,6 @@ def _classifier(
 
 
 def _evident_task(folder: Path) -> TaskName:
-    if (folder / "modules.json").is_file() and not _architecture(folder).endswith("ForSequenceClassification"):
+    if (folder / "modules.json").is_file() and not architecture_of(folder).endswith("ForSequenceClassification"):
         return "embedding"
-    return "generation" if _is_decoder(folder) else "classification"
-
-
-def _architecture(folder: Path) -> str:
-    return str((load_config(folder).architectures or [""])[0])
-
-
-def _is_decoder(folder: Path) -> bool:
-    return _architecture(folder).endswith(("ForCausalLM", "LMHeadModel"))
+    return "generation" if is_decoder(folder) else "classification"

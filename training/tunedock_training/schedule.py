@@ -9,9 +9,9 @@ GENERATOR_MAX_LENGTH = 1024
 _LEARNING_RATES = {"full": 3e-5, "head": 2e-3}
 _ADAPTER_RATES = {"classification": 5e-4, "embedding": 5e-4, "generation": 2e-4}
 _EPOCHS = 3
-# Three passes over a small file end before the new head has learnt anything.
-_MINIMUM_STEPS = 100
-_MAXIMUM_EPOCHS = 30
+# A small file gets as many passes as make these steps, but no more than these passes. The pair that gives more counts.
+_SMALL_FILES = [(100, 30)]
+_SMALL_FILES_WITH_A_FITTED_HEAD = [(400, 8), (40, 30)]
 
 
 def learning_rate(recipe: Recipe) -> float:
@@ -23,10 +23,13 @@ def steps_per_epoch(training: Training, rows: int) -> int:
     return math.ceil(rows / int(training.batch_size))
 
 
-def total_steps(training: Training, rows: int) -> int:
+def total_steps(recipe: Recipe, rows: int) -> int:
+    training = recipe.training
     if training.steps is not None:
         return training.steps
     per_epoch = steps_per_epoch(training, rows)
     if training.epochs is not None:
         return math.ceil(training.epochs * per_epoch)
-    return per_epoch * min(max(_EPOCHS, math.ceil(_MINIMUM_STEPS / per_epoch)), _MAXIMUM_EPOCHS)
+    starts_fitted = recipe.task == "classification" and training.head != "transformers"
+    aims = _SMALL_FILES_WITH_A_FITTED_HEAD if starts_fitted else _SMALL_FILES
+    return per_epoch * max(_EPOCHS, *(min(math.ceil(steps / per_epoch), epochs) for steps, epochs in aims))

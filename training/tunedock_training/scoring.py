@@ -1,30 +1,66 @@
-"""Reading rows for a trained model of any task, and scoring it on them."""
+"""The rows and texts on which the gate runs a trained model of any task."""
 
-from collections.abc import Mapping
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest
 from tunedock.runs import Run
 from tunedock_serving.predictors.base import Predictor, Values
-from tunedock_training.tasks.base import Rows, Scores, run_texts
+from tunedock_training.data.columns import MissingColumnError
+from tunedock_training.data.tables import read_rows
+from tunedock_training.data.text_rows import joined_cells
+from tunedock_training.tasks.base import Scores, run_texts
 from tunedock_training.tasks.registry import TASKS
 
 
-def read_scored(manifest: Manifest, path: Path, overrides: Mapping[str, Any]) -> Rows:
-    rows: Rows = TASKS[manifest.task].read(manifest, path, overrides)
-    return rows
+@dataclass(frozen=True)
+class Sample:
+    """None of it was trained on."""
+
+    rows: Any = ()
+    """Rows with their right answers."""
+    unlabelled: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.rows) + len(self.unlabelled)
+
+    @property
+    def texts(self) -> Sequence[str]:
+        labelled: Sequence[str] = self.rows.texts if self.rows else []
+        return [*labelled, *self.unlabelled] if self.unlabelled else labelled
+
+    def run(self, predictor: Predictor) -> tuple[Scores, Values]:
+        """The scores on the rows, and the outputs for `texts`."""
+        scores, outputs = TASKS[predictor.manifest.task].score(predictor, self.rows) if self.rows else ({}, None)
+        if outputs is None:
+            return scores, run_texts(predictor, self.texts)
+        return scores, np.concatenate([outputs, run_texts(predictor, self.unlabelled)]) if self.unlabelled else outputs
 
 
-def held_out_rows(run: Run, manifest: Manifest) -> Rows:
-    if run.record().trained_on_validation:
+def read_sample(manifest: Manifest, path: Path, overrides: Mapping[str, Any]) -> Sample:
+    """A classifier's file needs no labels, unless their column is named."""
+    try:
+        return Sample(TASKS[manifest.task].read(manifest, path, overrides))
+    except MissingColumnError:
+        if manifest.task != "classification" or "label" in overrides:
+            raise
+    rows = read_rows(path, manifest.layout.with_overrides(overrides), ["text"])
+    texts = [text for row in rows if (text := joined_cells(path, row.line, row.values))]
+    print(f"{path} has no column {manifest.layout.label!r}, so it gives the gate texts and no scores.", file=sys.stderr)
+    return Sample(unlabelled=texts)
+
+
+def held_out_sample(run: Run, manifest: Manifest) -> Sample:
+    rows = () if run.record().trained_on_validation else TASKS[manifest.task].read_saved(manifest, run.validation_file)
+    if run.unseen_file.exists():
+        return Sample(rows, [json.loads(line)["text"] for line in run.unseen_file.read_bytes().splitlines()])
+    if not rows:
         raise UserError(f"{run.folder} was trained on its validation rows too. Pass other rows with --data FILE.")
-    rows: Rows = TASKS[manifest.task].read_saved(manifest, run.validation_file)
-    return rows
-
-
-def score_rows(predictor: Predictor, rows: Rows) -> tuple[Scores, Values]:
-    """The scores, and the predictor's outputs for `rows.texts`."""
-    scores, outputs = TASKS[predictor.manifest.task].score(predictor, rows)
-    return scores, run_texts(predictor, rows.texts) if outputs is None else outputs
+    return Sample(rows)

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 
 from tunedock.errors import UserError
 from tunedock.manifest import Embedding
+from tunedock_serving.predictors.loading import load_config
 from tunedock_training.base_model import BaseModel
 
 # Older models have one flag for each mode, and join the results in this order.
@@ -28,13 +29,32 @@ class SentenceModel(NamedTuple):
     max_length: int | None
 
 
-def read_sentence_model(base: BaseModel, is_decoder: bool) -> SentenceModel:
+def architecture_of(folder: Path) -> str:
+    return str((load_config(folder).architectures or [""])[0])
+
+
+def is_decoder(folder: Path) -> bool:
+    return architecture_of(folder).endswith(("ForCausalLM", "LMHeadModel"))
+
+
+def read_pooling(folder: Path) -> list[Any]:
     """A plain transformer gets what sentence-transformers would give it."""
+    for module in _read(folder / "modules.json"):
+        if module["type"].endswith(".Pooling") and (
+            config := _read(folder / Path(module["path"]).name / "config.json")
+        ):
+            flagged = [mode for flag, mode in _POOLING_FLAGS.items() if config.get(f"pooling_mode_{flag}")]
+            modes = config.get("pooling_mode", flagged)
+            return [modes] if isinstance(modes, str) else list(modes)
+    return ["lasttoken" if is_decoder(folder) else "mean"]
+
+
+def read_sentence_model(base: BaseModel) -> SentenceModel:
     whole, transformer = (
         _read(base.folder / name) for name in ("config_sentence_transformers.json", "sentence_bert_config.json")
     )
     values: dict[str, Any] = {
-        "pooling": ["lasttoken" if is_decoder else "mean"],
+        "pooling": read_pooling(base.folder),
         "dense_activations": [],
         "normalize": False,
         "dimensions": whole.get("truncate_dim"),
@@ -52,9 +72,6 @@ def read_sentence_model(base: BaseModel, is_decoder: bool) -> SentenceModel:
             case "Transformer" if at == 0 and not module["path"]:
                 pass
             case "Pooling" if at == 1 and config:
-                flagged = [mode for flag, mode in _POOLING_FLAGS.items() if config.get(f"pooling_mode_{flag}")]
-                modes = config.get("pooling_mode", flagged)
-                values["pooling"] = [modes] if isinstance(modes, str) else modes
                 values["include_prompt"] = config.get("include_prompt", True)
             case "Dense" if at > 1 and (folder / "model.safetensors").is_file() and not config.get("use_residual"):
                 weights, number = load_file(folder / "model.safetensors"), len(values["dense_activations"])

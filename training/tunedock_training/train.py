@@ -11,7 +11,7 @@ import numpy as np
 from tunedock.errors import UserError
 from tunedock.files import replacing
 from tunedock.recipe import Recipe, Training
-from tunedock.runs import Run
+from tunedock.runs import Run, Trial
 from tunedock_training import launching, workers
 from tunedock_training.base_model import BaseModel
 from tunedock_training.claiming import choose_run, claimed
@@ -32,7 +32,7 @@ def train_recipe(recipe: Recipe, out: Path | None, *, search: bool = False) -> R
     bench = Workbench(recipe)
     data_digests = {role: find_source(path).digest() for role, path in recipe.data.files().items()}
     fingerprint = _fingerprint(bench, data_digests, search)
-    if leaked := np.isin(bench.task.validation.keys, bench.task.train.keys).sum():
+    if leaked := sum(np.isin(held_out.keys, train.keys).sum() for train, held_out in bench.task.folds):
         print(f"{leaked} validation rows are also trained on, which flatters the scores.", file=sys.stderr)
     run = choose_run(recipe.name, fingerprint, out)
     if run.finished():
@@ -63,12 +63,14 @@ def _train(bench: Workbench, recipe: Recipe, run: Run, data_digests: dict[str, s
     folder = run.checkpoints.resolve()
     tracker = Tracker.start(run.folder.resolve().name, recipe, folder / "mlflow")
     with tracker.running():
+        job = Job(recipe, folder, tracker)
+        trials: list[Trial] = []
         if search:
             from tunedock_training.tuning import search_settings
 
-            outcome = search_settings(bench, Job(recipe, folder, tracker))
-        else:
-            outcome = Outcome(recipe, launching.launch(bench, Job(recipe, folder, tracker)))
+            job, trials = search_settings(bench, job)
+        refit = bench.task.refits or (search and recipe.search.train_on_validation)
+        outcome = Outcome(job.recipe, launching.launch_all(bench, job, refit=refit), trials)
         record = record_run(bench, outcome, run, data_digests)
         scores = {"validation": record.scores, "test": record.test_scores}
         final = {f"{rows}_{name}": value for rows, each in scores.items() for name, value in each.items()}
@@ -112,9 +114,8 @@ def _fingerprint(bench: Workbench, data_digests: dict[str, str], search: bool) -
     settings.setdefault("training", {})
     if recipe.task != "classification":
         settings["columns"] = bench.task.layout.model_dump(exclude_none=True)
+    # Raised whenever the same settings come to train another model, which must not resume or stand in for a run.
+    settings["method_version"] = 2
     if search:
         settings["search"] = recipe.search.model_dump(mode="json", exclude_defaults=True, exclude={"parallel"})
-    if recipe.data.validation is None:
-        # A run that was split in another way would resume with some of its training rows held out.
-        settings["split"] = "by hash"
     return hashlib.sha256(json.dumps([settings, data_digests, base.revision], sort_keys=True).encode()).hexdigest()

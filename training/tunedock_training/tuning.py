@@ -23,7 +23,6 @@ from tunedock_serving.machine import this_machine
 from tunedock_training.fitting.checkpoints import Fitted
 from tunedock_training.fitting.progress import DivergedError, validation_scores
 from tunedock_training.launching import launch, run_processes
-from tunedock_training.recording import Outcome
 from tunedock_training.schedule import learning_rate
 from tunedock_training.tracking import Tracker
 from tunedock_training.workbench import Job, Workbench
@@ -35,8 +34,8 @@ _RANDOM_TRIALS = 4
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
-def search_settings(bench: Workbench, job: Job) -> Outcome:
-    """The best trial is itself a whole training with the best settings, so it is not run again."""
+def search_settings(bench: Workbench, job: Job) -> tuple[Job, list[Trial]]:
+    """The best trial's job, which is done, and all trials, the best first."""
     search, study = job.recipe.search, _study(job)
     for trial in study.get_trials(states=[TrialState.RUNNING]):
         study.tell(trial.number, state=TrialState.FAIL)
@@ -53,12 +52,7 @@ def search_settings(bench: Workbench, job: Job) -> Outcome:
         raise UserError("Every trial diverged. Lower the learning rates in search.space.")
     best = _trial_job(job, ended[0].params)
     trials = [Trial(number=at.user_attrs.pop("place"), settings=at.params, **at.user_attrs) for at in ended]
-    outcome = Outcome(best.recipe, launch(bench, best), trials)
-    if not search.train_on_validation:
-        return outcome
-    print("Training the best settings again, with the validation rows.", file=sys.stderr)
-    again = replace(best, folder=job.folder / "again", is_trial=False, with_validation=True)
-    return outcome._replace(refitted=launch(bench, again))
+    return best, trials
 
 
 def search_space(recipe: Recipe) -> Space:

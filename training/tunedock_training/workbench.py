@@ -42,6 +42,7 @@ class Job:
     folder: Path
     tracker: Tracker
     is_trial: bool = False
+    fold: int = 0
     with_validation: bool = False
 
 
@@ -51,21 +52,19 @@ class Workbench:
         if not self.task.validation:
             raise UserError(f"{recipe.data.train} has too few different texts to hold any out. Add rows.")
         self.base = fetch_base_model(recipe.base_model, recipe.revision)
-        self._encoded: tuple[Encoded, Encoded] | None = None
+        self._encoded: dict[int, tuple[Encoded, Encoded]] = {}
         self.test: Rows | None = None
 
     def untrained(self, training: Training) -> Predictor:
         set_seed(training.seed)
         return self.task.untrained(self.base, training)
 
-    def rows(self, predictor: Predictor) -> tuple[Encoded, Encoded]:
+    def rows(self, predictor: Predictor, fold: int = 0) -> tuple[Encoded, Encoded]:
         """Those to train on, and those to validate on."""
-        if self._encoded is None:
-            self._encoded = (
-                self.task.encode(predictor, self.task.train),
-                self.task.encode(predictor, self.task.validation),
-            )
-        return self._encoded
+        if fold not in self._encoded:
+            train, validation = (self.task.encode(predictor, rows) for rows in self.task.folds[fold])
+            self._encoded[fold] = train, validation
+        return self._encoded[fold]
 
     def settle(self, training: Training, devices: int) -> Training:
         """Raises whatever can be refused before training, and measures the `auto` settings."""
@@ -87,10 +86,13 @@ class Workbench:
     def fit(self, job: Job, callbacks: Sequence[TrainerCallback] = ()) -> None:
         training = job.recipe.training
         predictor = self.untrained(training)
-        train, validation = self.rows(predictor)
+        train, validation = self.rows(predictor, job.fold)
         if job.with_validation:
             train += validation
-        repeats = job.is_trial or total_steps(training, len(train)) > steps_per_epoch(training, len(train))
+        steps = total_steps(job.recipe, len(train))
+        if more := self.task.begin(predictor, self.task.folds[job.fold][: 1 + job.with_validation]):
+            train += more
+        repeats = job.is_trial or steps > steps_per_epoch(training, len(train))
         # With several processes, a row goes to another one in each epoch.
         self._make_fast(predictor, training, caching=repeats and training.strategy == "single")
         fit(
@@ -100,6 +102,7 @@ class Workbench:
             None if job.with_validation else validation,
             job.recipe,
             job.folder,
+            steps,
             _TRIAL_CHECKS if job.is_trial else 1,
             [*job.tracker.callbacks(), *callbacks],
         )
@@ -130,7 +133,7 @@ class Workbench:
         locked, on_cpu = locked_layers(model, training), predictor.device.type == "cpu"
         longest = int(max(column.lengths.max() for rows in self.rows(predictor) for column in rows.columns))
         if unpadded := on_cpu and covers(model) and longest <= PLAIN_ATTENTION_TOKENS:
-            leave_out_padding(model, len(locked), first_only=predictor.manifest.task == "classification")
+            leave_out_padding(model, len(locked), first_only=self.task.reads_first_token)
         # Under ZeRO-3 every device has to make as many passes as the others.
         if training.strategy != "zero3":
             self.task.spare_padding = _SPARE_PADDING["unpadded" if unpadded else predictor.device.type]

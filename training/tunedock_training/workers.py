@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from typing import Any, cast
 
 import torch
@@ -26,8 +27,8 @@ def is_follower() -> bool:
     return under_torchrun() and os.environ["RANK"] != "0"
 
 
-def join_torchrun(job: Job | None = None) -> None:
-    """Rank 0 brings the job, or none if there is nothing left to do. Only the first call does anything."""
+def join_torchrun(jobs: Sequence[Job] = ()) -> None:
+    """Rank 0 brings the jobs, or none if there is nothing left to do. Only the first call does anything."""
     if not under_torchrun() or os.environ.get("TUNEDOCK_JOINED"):
         return
     os.environ["TUNEDOCK_JOINED"] = "1"
@@ -35,10 +36,10 @@ def join_torchrun(job: Job | None = None) -> None:
     store, rank, size = next(rendezvous("env://"))
     store = cast(Any, distributed).PrefixStore(f"tunedock-{os.environ['TORCHELASTIC_RESTART_COUNT']}", store)
     join(store=store, rank=rank, world_size=size)
-    message = [job]
+    message = [jobs]
     distributed.broadcast_object_list(message)
-    if message[0] is not None:
-        _fit_together(message[0])
+    for job in message[0]:
+        _fit_together(job)
     distributed.destroy_process_group()
 
 

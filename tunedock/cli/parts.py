@@ -80,7 +80,10 @@ def _collection(text: str) -> object:
     return text
 
 
-_LAYOUT_TYPES: dict[str, Callable[[str], object]] = dict.fromkeys(COLUMN_KEYS, _column) | {"label_names": _collection}
+_LAYOUT_TYPES: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(COLUMN_KEYS, _column),
+    **dict.fromkeys(("label_names", "out_of_scope"), _collection),
+}
 
 
 def show(report: dict[str, Any], as_json: bool = False, indent: str = "") -> None:

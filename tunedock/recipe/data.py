@@ -37,6 +37,10 @@ def _number_names(value: object) -> object:
     return {str(number): name for number, name in enumerate(value)} if isinstance(value, list) else value
 
 
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
 Character = Annotated[str, Field(min_length=1, max_length=1)]
 LabelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
@@ -54,6 +58,8 @@ class Layout(Schema):
     """Whether a text can have several labels, or none. Unset, true if the cells are lists of labels."""
     label_separator: Character | None = None
     """The character between the labels in one cell. Unset, a comma, semicolon or bar."""
+    out_of_scope: Annotated[list[LabelName], BeforeValidator(_listed)] | None = None
+    """The label, or a list of labels, of rows that [fit no class](classifiers.md#messages-that-fit-no-label)."""
     pair: Column | None = None
     """For embeddings, the column of texts that go with `text`. Unset, known names such as `sentence2` are found."""
     negative: Column | None = None
@@ -84,8 +90,9 @@ class Data(Layout):
     """The file that chooses the best checkpoint. Unset, rows are held out of `train`."""
     test: Path | None = None
     """A file that is scored once, when training or the search has ended."""
-    validation_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
-    """The share of each label that is held out when there is no `validation` file."""
+    validation_fraction: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The share of each label that is held out when there is no `validation` file. Unset, a tenth, but a classifier
+    with [few rows](classifiers.md#few-rows) learns from them all."""
     positive_label: str | None = None
     """For two labels, the one whose probability list requests get. Unset, one named like positive, true, yes or 1."""
 

@@ -47,12 +47,15 @@ class Training(Schema):
     method: Literal["lora", "qlora", "full", "head"] = "lora"
     """What learns: `lora` adapters on every linear layer, the same on a generator held in 4 bits (`qlora`), the `full`
     model, or a classifier's `head` alone."""
+    head: Literal["auto", "cosine", "transformers"] = "auto"
+    """A classifier's [head](classifiers.md#the-head). `auto` is `cosine`, unless the base model already has a head for
+    these labels. A run loads with transformers' `pipeline` only if it has `transformers`."""
     freeze_embeddings: bool = False
     """Locks the embeddings. Only `full` trains them in the first place."""
     freeze_layers: NonNegativeInt = 0
     """Locks this many layers, counted from the input."""
     epochs: PositiveFloat | None = None
-    """Passes over the data. Unset, 3, or on a small file as many as make 100 steps, up to 30."""
+    """Passes over the data. Unset, 3, or [more on a small file](training.md#defaults)."""
     steps: PositiveInt | None = None
     """A number of optimizer steps, in place of `epochs`."""
     batch_size: Count = 16
@@ -163,4 +166,5 @@ class Search(Schema):
     prune: bool = True
     """Stops a trial that lags behind the others."""
     train_on_validation: bool = False
-    """Trains the best settings again with the validation rows added. `package` then needs `--data`."""
+    """Trains the best settings again with the validation rows added. An embedder or a generator then needs
+    `package --data`."""

@@ -16,10 +16,16 @@ SCORES: dict[str, tuple[str, ...]] = {
     "generation": ("perplexity",),
 }
 _OWN_KEYS = {
-    "classification": ("label", "label_names", "multi_label", "label_separator", "positive_label"),
+    "classification": ("label", "label_names", "multi_label", "label_separator", "positive_label", "out_of_scope"),
     "embedding": ("pair", "negative", "similarity"),
     "generation": ("prompt", "answer", "messages"),
 }
+
+
+class Abstain(Schema):
+    accuracy: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """A classifier marks its least confident answers as [abstained](classifiers.md#abstaining), so that the others
+    reach this accuracy."""
 
 
 class Recipe(Schema):
@@ -34,6 +40,7 @@ class Recipe(Schema):
     data: Data
     training: Training = Training()
     search: Search = Search()
+    abstain: Abstain = Abstain()
     minimum_score: dict[str, Annotated[float, Field(ge=0)]] = {}
     """`package` refuses a model that [scores worse](evaluation.md#a-minimum-score), as `{accuracy: 0.9}`. A bare number
     is a macro F1, a Spearman correlation or a perplexity."""
@@ -51,6 +58,10 @@ class Recipe(Schema):
         uses = {f"data.{key}": task for task, keys in _OWN_KEYS.items() for key in keys if key in given}
         if self.training.class_weights is not None:
             uses["training.class_weights"] = "classification"
+        if self.training.head != "auto":
+            uses["training.head"] = "classification"
+        if self.abstain.accuracy is not None:
+            uses["abstain"] = "classification"
         if task := {"head": "classification", "qlora": "generation"}.get(self.training.method):
             uses[f"training.method {self.training.method!r}"] = task
         for key, task in uses.items():

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
-from transformers import AutoModel, AutoModelForTextEncoding
+from transformers import AutoModel
 
 from tunedock.manifest import Embedding, Manifest
 from tunedock_serving.engine.encoder import Pooling
 from tunedock_serving.predictors.base import Values
 from tunedock_serving.predictors.encoding import EncodingPredictor
-from tunedock_serving.predictors.loading import load_config, load_tokenizer, load_weights, require_all
+from tunedock_serving.predictors.loading import load_backbone, load_tokenizer
+from tunedock_serving.predictors.pooling import pool
 from tunedock_serving.protocol import Result
 
 _DENSE_FILE = "dense.safetensors"
@@ -61,7 +62,7 @@ class Embedder(EncodingPredictor):
         if not self.settings.include_prompt:
             skipped = batch["prompt_length"][:, None] if "prompt_length" in batch else self._prompt_length(None)
             mask = mask * (mask.cumsum(1) > skipped)
-        return self.finish(torch.cat([_pool(mode, states, mask) for mode in self.settings.pooling], dim=1))
+        return self.finish(torch.cat([pool(mode, states, mask) for mode in self.settings.pooling], dim=1))
 
     def fast_pooling(self) -> Pooling | None:
         mode, *others = self.settings.pooling
@@ -73,33 +74,8 @@ class Embedder(EncodingPredictor):
             pooled = getattr(nn, activation)()(pooled)
         return (nn.functional.normalize(pooled) if self.settings.normalize else pooled)[:, : self.settings.dimensions]
 
-    def describe(self, values: list[float], tokens: int) -> Result:
-        return {"embedding": values, "tokens": tokens}
+    def describe(self, values: Values, tokens: list[int]) -> list[Result]:
+        return [{"embedding": row, "tokens": count} for row, count in zip(values.tolist(), tokens, strict=True)]
 
     def distance(self, first: Values, second: Values) -> float:
         return float((np.linalg.norm(first - second, axis=1) / np.linalg.norm(first, axis=1)).max())
-
-
-def load_backbone(folder: Path) -> Any:
-    """The transformer with no head. Of an encoder and a decoder, it is the encoder."""
-    kind = AutoModelForTextEncoding if "t5" in load_config(folder).model_type else AutoModel
-    model, absent = load_weights(kind, folder)
-    if hasattr(model, "pooler"):
-        model.pooler = None
-    require_all([name for name in absent if not name.startswith("pooler.")], folder)
-    return model
-
-
-def _pool(mode: str, states: Tensor, mask: Tensor) -> Tensor:
-    places = torch.arange(1, mask.shape[1] + 1, device=mask.device)
-    texts = torch.arange(len(mask), device=mask.device)
-    match mode:
-        case "cls":
-            return states[texts, mask.argmax(1)]
-        case "lasttoken":
-            return states[texts, (mask * places).argmax(1)]
-        case "max":
-            return states.masked_fill(mask[..., None] == 0, -1e9).amax(1)
-    shares = (mask * places if mode == "weightedmean" else mask)[..., None].to(states)
-    total = shares.sum(1).clamp(min=1e-9)
-    return (states * shares).sum(1) / (total.sqrt() if mode == "mean_sqrt_len_tokens" else total)

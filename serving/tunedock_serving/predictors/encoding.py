@@ -1,7 +1,7 @@
 """Predictors that read a text once and give one row of numbers for it."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from tunedock_serving.engine.building import CALIBRATION_FILE, Encode, build_enc
 from tunedock_serving.engine.encoder import Pooling
 from tunedock_serving.engine.grouping import group_by_length
 from tunedock_serving.engine.linears import speed_up_linears
-from tunedock_serving.predictors.base import PROBE_TEXTS, Outputs, Predictor
+from tunedock_serving.predictors.base import PROBE_TEXTS, Outputs, Predictor, Values
 from tunedock_serving.protocol import Result
 
 # Per device: the most tokens in one pass, padding included, and the padding that costs about as much as a pass.
@@ -40,8 +40,8 @@ class EncodingPredictor(Predictor):
         """The rest of `forward`, after the pooling."""
 
     @abstractmethod
-    def describe(self, values: list[float], tokens: int) -> Result:
-        """One row of numbers, as callers see it."""
+    def describe(self, values: Values, tokens: list[int]) -> list[Result]:
+        """Each row of numbers, as callers see it."""
 
     def tokenize(self, texts: Sequence[str], **options: Any) -> Any:
         return self.tokenizer(list(texts), truncation=True, max_length=self.manifest.max_length, **options)
@@ -50,17 +50,19 @@ class EncodingPredictor(Predictor):
     def run(self, texts: Sequence[str], **options: Any) -> Outputs:
         encoded = self.tokenize(texts, **options)
         lengths = [len(ids) for ids in encoded["input_ids"]]
-        if self._encode is not None:
-            values = self.finish(self._encode(encoded["input_ids"]))
-        else:
-            order: list[int] = []
-            parts = []
-            for group in group_by_length(lengths, *_TOKEN_BUDGET[self.device.type]):
-                rows = {key: [column[index] for index in group] for key, column in encoded.items()}
-                parts.append(self.forward(self.tokenizer.pad(rows, return_tensors="pt").to(self.device)))
-                order += group
-            values = torch.cat(parts)[np.argsort(order)]
+        fast = self._encode
+        values = self.in_batches(encoded, self.forward) if fast is None else self.finish(fast(encoded["input_ids"]))
         return Outputs(values.float().cpu().numpy(), [bool(each.overflowing) for each in encoded.encodings], lengths)
+
+    def in_batches(self, encoded: Any, forward: Callable[[dict[str, torch.Tensor]], torch.Tensor]) -> torch.Tensor:
+        """What `forward` gives for each tokenized text, from padded batches of like length."""
+        order: list[int] = []
+        parts = []
+        for group in group_by_length([len(ids) for ids in encoded["input_ids"]], *_TOKEN_BUDGET[self.device.type]):
+            rows = {key: [column[index] for index in group] for key, column in encoded.items()}
+            parts.append(forward(self.tokenizer.pad(rows, return_tensors="pt").to(self.device)))
+            order += group
+        return torch.cat(parts)[np.argsort(order)]
 
     def predict(self, texts: Sequence[str], **options: Any) -> list[Result]:
         if not texts:
@@ -68,10 +70,8 @@ class EncodingPredictor(Predictor):
         values, truncated, tokens = self.run(texts, **options)
         if not np.isfinite(values).all():
             raise FloatingPointError("The model's answer is not a number.")
-        return [
-            self.describe(row, count) | ({"truncated": True} if cut else {})
-            for row, cut, count in zip(values.tolist(), truncated, tokens, strict=True)
-        ]
+        results = zip(self.describe(values, tokens), truncated, strict=True)
+        return [result | {"truncated": True} if cut else result for result, cut in results]
 
     def variants(self) -> list[Precision]:
         return ["int8", "bfloat16", "float16"] if self._pooling() else []

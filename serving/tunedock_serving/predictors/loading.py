@@ -45,6 +45,16 @@ def load_weights(model_class: Any, folder: Path, four_bit: bool = False, **confi
     return model, sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
 
 
+def load_backbone(folder: Path) -> Any:
+    """The transformer with no head. Of an encoder and a decoder, it is the encoder."""
+    kind = transformers.AutoModelForTextEncoding if "t5" in load_config(folder).model_type else transformers.AutoModel
+    model, absent = load_weights(kind, folder)
+    if hasattr(model, "pooler"):
+        model.pooler = None
+    require_all([name for name in absent if not name.startswith("pooler.")], folder)
+    return model
+
+
 def require_all(absent: list[str], folder: Path) -> None:
     if absent:
         raise UserError(f"The model in {folder} lacks the weights {', '.join(absent[:4])}. Use a complete model.")

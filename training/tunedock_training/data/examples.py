@@ -24,7 +24,7 @@ _MOST_DIFFERENT_CELLS = 200_000
 class Example(NamedTuple):
     text: str
     labels: tuple[str, ...]
-    """Exactly one, unless the file is multi-label."""
+    """Exactly one, unless the file is multi-label or the row is out of scope."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,10 @@ class LabelledRows(Sequence[Example]):
     @property
     def keys(self) -> NDArray[np.uint64]:
         return self.texts.keys
+
+    @property
+    def unlabelled(self) -> NDArray[np.bool_]:
+        return np.array([not labels for labels in self.combinations])[self.combination]
 
     def take(self, which: slice | NDArray[np.intp] | NDArray[np.bool_]) -> Self:
         return replace(self, texts=self.texts.take(which), lines=self.lines[which], combination=self.combination[which])
@@ -127,8 +131,8 @@ def looks_like_an_id(path: Path, layout: Layout, values: object, rows: int) -> U
 
 
 def _refuse_header_as_row(path: Path, rows: LabelledRows) -> None:
-    counts, (first,) = rows.label_counts(), rows[0].labels
-    if counts.pop(first) == 1 and len(counts) > 1 and min(counts.values()) > 1:
+    counts, first = rows.label_counts(), "".join(rows[0].labels)
+    if counts.pop(first, 0) == 1 and len(counts) > 1 and min(counts.values()) > 1:
         raise UserError(
             f"Only the first row of {path} has the label {first[:60]!r}, so it looks like a header. "
             "Give the columns by name, or if it is a real row, move it further down."

@@ -65,12 +65,13 @@ def interpret(
 ) -> tuple[list[tuple[str, ...] | None], bool]:
     """Each cell's labels, or None if its rows have to be skipped, and whether the file is multi-label.
 
-    A label is spelt as in `known`, or without those, as the file most often spells it.
+    A label is spelt as in `known`, or without those, as the file most often spells it. One that is out of scope is
+    left out, so its rows have no label.
     """
     multi = _holds_several(cells, layout, known) if layout.multi_label is None else layout.multi_label
     parts = [_labels_in(f"{path}, line {seen.line},", cell, layout, multi) for cell, seen in cells.items()]
     if not multi:
-        parts = _without_gaps(parts, [*(known or []), *(layout.label_names or {})])
+        parts = _without_gaps(parts, [*(known or []), *(layout.label_names or {}), *(layout.out_of_scope or [])])
     counts: Counter[str] = Counter()
     for labels, seen in zip(parts, cells.values(), strict=True):
         counts.update(dict.fromkeys(labels, seen.rows))
@@ -78,6 +79,8 @@ def interpret(
     spellings = known or list(given.values()) or sorted(counts, key=lambda label: (counts[label], label))
     names = {label_key(label): label for label in spellings}
     names |= {label_key(label): names[label_key(name)] for label, name in given.items() if label_key(name) in names}
+    outside = set(map(label_key, layout.out_of_scope or []))
+    outside |= {label_key(label) for label, name in given.items() if label_key(name) in outside}
 
     def name(label: str, line: int) -> str:
         if (key := label_key(label)) in names:
@@ -87,11 +90,14 @@ def interpret(
             raise UserError(f"{place}, which data.label_names does not name. Add it there, or correct that row.")
         raise UserError(
             f"{place}, which the model does not have. Its labels are {list_labels(known)}. "
-            f"Correct or remove that row, or say what it stands for with {option('label_names')}."
+            f"Correct or remove that row, or say what it stands for with {option('label_names')}. If such rows fit "
+            f"no label, name it with {option('out_of_scope')}."
         )
 
     return [
-        tuple(sorted({name(label, seen.line) for label in labels})) if labels or multi else None
+        tuple(sorted({name(label, seen.line) for label in labels if label_key(label) not in outside}))
+        if labels or multi
+        else None
         for labels, seen in zip(parts, cells.values(), strict=True)
     ], multi
 

@@ -60,12 +60,3 @@ def scores(truth: Marks, predicted: Marks, *, multi_label: bool) -> dict[str, fl
     return {"accuracy": float((truth == predicted).all(axis=1).mean())} | {
         name: float(value) for name, value in averages.items() if multi_label or name != "micro_f1"
     }
-
-
-def majority_scores(
-    train: LabelledRows, rows: LabelledRows, labels: Sequence[str], *, multi_label: bool
-) -> dict[str, float]:
-    """The scores on `rows` of always giving the commonest answer in `train`."""
-    truth = true_marks(rows, labels)
-    commonest = combination_marks(train, labels)[np.bincount(train.combination).argmax()]
-    return scores(truth, np.broadcast_to(commonest, truth.shape), multi_label=multi_label)

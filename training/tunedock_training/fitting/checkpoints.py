@@ -5,13 +5,14 @@ import shutil
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from safetensors.torch import load_file
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from tunedock.files import flush_to_disk
+from tunedock_serving.engine.linears import speed_up_linears
 
 WEIGHTS_FILE = "trained.safetensors"
 """Only the weights that learn."""
@@ -41,7 +42,19 @@ class Fitted:
         return _best(self.history) or {"step": self.step}
 
     def load_best(self, model: Any) -> None:
+        """For scoring: the model can no longer be trained."""
         load_trained(model, self.folder / f"checkpoint-{self.best['step']}")
+        speed_up_linears(model)
+
+
+class Fits(NamedTuple):
+    folds: list[Fitted]
+    refitted: Fitted | None
+    """The same settings again, with the held-out rows trained on too."""
+
+    @property
+    def final(self) -> Fitted:
+        return self.refitted or self.folds[0]
 
 
 def load_trained(model: Any, checkpoint: Path) -> None:

@@ -20,7 +20,7 @@ from tunedock_training.fitting.batches import Passes
 from tunedock_training.fitting.checkpoints import WEIGHTS_FILE, Checkpoints, Fitted, load_trained
 from tunedock_training.fitting.progress import Progress
 from tunedock_training.fitting.speed import choose_precision
-from tunedock_training.schedule import learning_rate, steps_per_epoch, total_steps
+from tunedock_training.schedule import learning_rate, steps_per_epoch
 from tunedock_training.tasks.base import Task
 from tunedock_training.tokenization import Encoded
 
@@ -72,8 +72,7 @@ class _Trainer(Trainer):
         if np.isfinite(scores["loss"]):
             scores |= self._task.judge(rows, np.concatenate([outputs for _, outputs in results])[order.argsort()])
         logs = {f"eval_{name}": value for name, value in scores.items()}
-        # A half-trained model must not win by the luck of a row or two, so later checkpoints start that far ahead.
-        lead = 2 / len(rows) * self.state.global_step / self.state.max_steps
+        lead = self._task.head_start(len(rows)) * self.state.global_step / self.state.max_steps
         self.log(logs | {"merit": self._task.merit(scores) if len(scores) > 1 else -np.inf, "lead": lead})
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, logs)
         return logs
@@ -102,12 +101,13 @@ def fit(
     validation: Encoded | None,
     recipe: Recipe,
     folder: Path,
+    steps: int,
     fewest_checks: int = 1,
     callbacks: Sequence[TrainerCallback] = (),
 ) -> None:
     """Trains from the last checkpoint in `folder` to the end, and leaves the result there for `Fitted.read`."""
     training = recipe.training
-    arguments = _arguments(recipe, len(train), folder)
+    arguments = _arguments(recipe, steps, folder)
     interval = min(steps_per_epoch(training, len(train)), -(-arguments.max_steps // fewest_checks))
     passes = Passes(
         train,
@@ -140,12 +140,12 @@ def fit(
         raise
 
 
-def _arguments(recipe: Recipe, rows: int, folder: Path) -> TrainingArguments:
+def _arguments(recipe: Recipe, steps: int, folder: Path) -> TrainingArguments:
     training, dtype, on_cpu = recipe.training, choose_precision(recipe.training), not torch.cuda.is_available()
     devices = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
     arguments = TrainingArguments(
         output_dir=str(folder),
-        max_steps=total_steps(training, rows),
+        max_steps=steps,
         per_device_train_batch_size=-(-int(training.batch_size) // (int(training.gradient_accumulation) * devices)),
         gradient_accumulation_steps=int(training.gradient_accumulation),
         activation_checkpointing=training.gradient_checkpointing,

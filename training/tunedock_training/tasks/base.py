@@ -16,10 +16,14 @@ from tunedock.recipe import Layout, Recipe, Training
 from tunedock_serving.predictors.base import Predictor, Values
 from tunedock_serving.protocol import Result
 from tunedock_training.base_model import BaseModel
+from tunedock_training.fitting.checkpoints import Fits
 from tunedock_training.tokenization import Encoded, TokenIds
 
 ROWS_AT_ONCE = 2048
 """Enough rows to find batches of like length, and few enough to keep memory flat."""
+
+LEAST_ROWS = {"classification": 200, "embedding": 50, "generation": 20}
+"""For the gate. Fewer labels cannot show half a point. A vector or a text's tokens are many measurements each."""
 
 Scores = dict[str, float]
 
@@ -46,8 +50,16 @@ class Task(ABC, Generic[R]):
     """An instance holds a recipe's rows, and trains on them. The class methods are for a model that is trained."""
 
     train: R
+    """What the finished model learns from."""
     validation: R
+    """What its scores come from."""
+    folds: Sequence[tuple[R, R]]
+    """For each fit that is validated, its rows and those held out of it."""
+    refits = False
+    """Whether the folds only give scores, and a last fit learns from the held-out rows too."""
     layout: Layout
+    reads_first_token = False
+    """Whether the model's head reads nothing else of the last layer."""
     spare_padding: float = math.inf
     """A batch goes through the model in parts, wherever a part would save more than this many tokens of padding."""
 
@@ -63,6 +75,10 @@ class Task(ABC, Generic[R]):
 
     @abstractmethod
     def encode(self, predictor: Predictor, rows: R) -> Encoded: ...
+
+    def begin(self, predictor: Predictor, parts: Sequence[R]) -> Encoded | None:
+        """Sets any starting weights that depend on a fit's rows, and may give more rows to learn from."""
+        return None
 
     @abstractmethod
     def step(self, predictor: Predictor, model: Any, rows: Encoded, batch: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
@@ -81,13 +97,32 @@ class Task(ABC, Generic[R]):
     def merit(self, scores: Scores) -> float:
         """Higher for a better checkpoint or trial. `scores` includes the loss."""
 
+    def head_start(self, validation_rows: int) -> float:
+        """How much `merit` the last checkpoint gets over the first, so that the luck of two rows does not choose."""
+        return 2 / validation_rows
+
     def baseline(self, untrained: Predictor) -> Scores:
         """What the trained model has to beat."""
         return self.score(untrained, self.validation)[0]
 
-    def conclude(self, predictor: Predictor) -> tuple[Scores, dict[str, Any]]:
-        """Settles what the validation rows decide, and gives their scores and the report's own part for this task."""
+    def frozen_baseline(self, untrained: Predictor) -> Scores:
+        """The scores of a linear model on the base model's vectors, where that makes sense."""
+        return {}
+
+    def conclude(self, predictor: Predictor, fits: Fits) -> tuple[Scores, dict[str, Any]]:
+        """Leaves `predictor` as the finished model. Gives the held-out scores, and this task's part of the report."""
+        fits.folds[0].load_best(predictor.model)
+        found = self.describe(predictor)
+        if fits.refitted is not None:
+            fits.refitted.load_best(predictor.model)
+        return found
+
+    def describe(self, predictor: Predictor) -> tuple[Scores, dict[str, Any]]:
         return self.score(predictor, self.validation)[0], {}
+
+    def unseen_texts(self, held_out_rows: int) -> list[str]:
+        """Texts that were not trained on, for the gate to use beside that many held-out rows."""
+        return []
 
     @abstractmethod
     def saved_rows(self) -> Iterator[dict[str, Any]]:

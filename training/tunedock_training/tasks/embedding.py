@@ -68,7 +68,7 @@ class Embedding(UnlabelledTask):
     def merit(self, scores: Scores) -> float:
         return scores["spearman" if "spearman" in scores else "mrr"] - 1e-6 * scores["loss"]
 
-    def conclude(self, predictor: Predictor) -> tuple[Scores, dict[str, Any]]:
+    def describe(self, predictor: Predictor) -> tuple[Scores, dict[str, Any]]:
         rows = self.validation
         scores, outputs = self.score(predictor, rows)
         vectors = _by_row(outputs, rows)

@@ -80,10 +80,14 @@ class Generation(UnlabelledTask):
     def merit(self, scores: Scores) -> float:
         return -scores["loss"]
 
+    def head_start(self, validation_rows: int) -> float:
+        """A loss is a mean over tokens and does not jump with a row's luck, so the lowest wins."""
+        return 0
+
     def baseline(self, untrained: Predictor) -> Scores:
         return _score(untrained, self._scored or self.encode(untrained, self.validation))
 
-    def conclude(self, predictor: Predictor) -> tuple[Scores, dict[str, Any]]:
+    def describe(self, predictor: Predictor) -> tuple[Scores, dict[str, Any]]:
         records = [] if "messages" in self.validation.columns else list(islice(self.validation.records(), _SAMPLES))
         prompts = [each.get("prompt") or " ".join(each["text"].split()[:4]) for each in records]
         results = predictor.predict(prompts, max_tokens=_SAMPLE_TOKENS)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tunedock_training.tasks.base import Task
-from tunedock_training.tasks.classification import Classification
+from tunedock_training.tasks.classification.task import Classification
 from tunedock_training.tasks.embedding import Embedding
 from tunedock_training.tasks.generation import Generation
 

@@ -14,6 +14,7 @@ class UnlabelledTask(Task[TextRows]):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         _, self.train, self.validation, self.layout = load_text_dataset(recipe)
+        self.folds = [(self.train, self.validation)]
 
     def saved_rows(self) -> Iterator[dict[str, Any]]:
         return self.validation.records()

@@ -1,48 +1,46 @@
 """What a classifier's report says of its answers."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import binomtest
 
-from tunedock.manifest import Manifest
-from tunedock_training.data.examples import LabelledRows
-from tunedock_training.evidence.charts import line_chart
-from tunedock_training.evidence.metrics import Marks, Tally, true_marks
+from tunedock_training.evidence.charts import Chart, line_chart
+from tunedock_training.evidence.metrics import Marks, Tally
+from tunedock_training.tasks.classification.scoring import Answers
 
 _MISTAKES = 25
 _LARGEST_MATRIX = 100
 
 
-class Answers(NamedTuple):
-    """What a model made of labelled rows."""
-
-    rows: LabelledRows
-    probabilities: NDArray[np.float32]
-    predicted: Marks
-
-
-def describe_answers(manifest: Manifest, answers: Answers) -> dict[str, Any]:
-    labels, multi_label = manifest.labels, manifest.thresholds is not None
-    truth = true_marks(answers.rows, labels)
-    tally = Tally.of(truth, answers.predicted)
-    # A classifier of one label is judged on the label that it chose, and any other on every label.
-    judged = np.ones_like(truth) if multi_label else answers.predicted
-    bins, error = calibration(answers.probabilities[judged], truth[judged])
+def describe_answers(answers: Answers) -> dict[str, Any]:
+    truth, predicted = answers.truth[answers.in_scope], answers.predicted[answers.in_scope]
+    tally, right = Tally.of(truth, predicted), answers.right[answers.in_scope]
+    bins, error = calibration(answers.confidence, answers.right)
     reliable = [(given, right) for given, right, size in bins if size >= 5]
     return {
+        "accuracy_range": binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson"),
         "tally": tally,
         "precision": tally.precision(),
         "recall": tally.recall(),
         "f1": tally.f1(),
-        "confusion": None if multi_label else _confusion(truth, answers.predicted),
+        "confusion": None if answers.multi_label else _confusion(truth, predicted),
         "bins": bins,
         "calibration_error": error,
         "reliability": line_chart(
-            "How often it is right", "probability given", {"this model": reliable, "perfect": [(0, 0), (1, 1)]}
+            "How often it is right", "confidence", {"this model": reliable, "perfect": [(0, 0), (1, 1)]}
         ),
-        "mistakes": _mistakes(answers, truth, labels),
+        "coverage": _coverage(answers),
+        "mistakes": _mistakes(answers),
     }
+
+
+def _coverage(answers: Answers) -> Chart:
+    right = answers.right[np.argsort(-answers.confidence, kind="stable")]
+    counts = np.unique(np.linspace(0, len(right), 21).round().astype(int).clip(min=1))
+    points = [(count / len(right), float(right[:count].mean())) for count in counts.tolist()]
+    return line_chart("Accuracy of the most confident answers", "share answered", {"accuracy": points})
 
 
 def calibration(given: NDArray[np.float32], right: Marks) -> tuple[list[tuple[float, float, int]], float]:
@@ -61,16 +59,16 @@ def _confusion(truth: Marks, predicted: Marks) -> dict[str, Any]:
     return {"counts": found, "commonest": wrong[:15], "drawn": size <= _LARGEST_MATRIX}
 
 
-def _mistakes(answers: Answers, truth: Marks, labels: list[str]) -> dict[str, Any]:
+def _mistakes(answers: Answers) -> dict[str, Any]:
     """The wrong rows, by how sure the model was of its worst error in each."""
-    rows, probabilities, predicted = answers
+    manifest, rows, truth, probabilities, predicted, _ = answers
     wrong = np.flatnonzero((truth != predicted).any(axis=1))
     sureness = np.where(predicted & ~truth, probabilities, 0).max(axis=1)[wrong]
     # A row that only lacks a label comes after those with a wrong one, the lowest probability first.
     missed = np.where(truth & ~predicted, probabilities, 1).min(axis=1)[wrong]
     shown = []
     for index in wrong[np.lexsort((missed, -sureness))[:_MISTAKES]].tolist():
-        scored = list(zip(labels, probabilities[index].tolist(), strict=True))
+        scored = list(zip(manifest.labels, probabilities[index].tolist(), strict=True))
         shown.append(
             {
                 "line": rows.lines[index],

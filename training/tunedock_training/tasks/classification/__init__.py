@@ -1,0 +1,1 @@
+"""Classification: its heads, its loss, its confidence and its scores."""
