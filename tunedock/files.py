@@ -45,3 +45,16 @@ def flush_to_disk(path: Path) -> None:
         if item.is_file():
             with item.open("rb") as file:
                 os.fsync(file.fileno())
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """At any depth and in order, without what operating systems and version control leave behind."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.is_file()
+        and not any(
+            part.startswith(".") or part in ("__MACOSX", "Thumbs.db", "desktop.ini")
+            for part in path.relative_to(folder).parts
+        )
+    )

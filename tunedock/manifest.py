@@ -1,6 +1,6 @@
 """What a model says about itself: inside its run folder and its archive."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
@@ -51,6 +51,10 @@ class Embedding(Schema):
     prompts: dict[str, str] = {}
     default_prompt: str | None = None
     """The name of the prompt that goes before a text when the caller names none."""
+    pair_prompts: tuple[str | None, str | None] = (None, None)
+    """The names of the prompts with which a query and its document are trained and scored."""
+    written_prompts: bool = False
+    """Whether a text that already starts with one of the prompts gets no other."""
     include_prompt: bool = True
     """Whether the prompt's tokens count in the pooling."""
 
@@ -60,6 +64,13 @@ class Generation(Schema):
     """Whether a bare input is a user's message in the chat template, and not a text to continue."""
     prompt_suffix: str = ""
     """Without a chat template, what training put between a prompt and its answer."""
+    answer_start: str | None = None
+    """What the chat template puts between its generation prompt and an answer, such as a channel's name. It is added
+    to the prompt, but for spaces at its end, which the model writes and which are no part of the answer."""
+    thinks: bool = False
+    """Whether it was trained on reasoning, and so the chat template is asked for thinking."""
+    logits_processors: dict[str, Any] = {}
+    """The keys of a published model's generation_config.json that change which token is likeliest."""
     four_bit: bool = False
     """Whether the adapter was trained on, and so belongs with, the base model's NF4 weights."""
 

@@ -1,7 +1,12 @@
 """The bodies of prediction requests and their answers, for the gateway and for a stock TorchServe alike."""
 
 import json
+import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import lru_cache
+from itertools import islice
 from typing import Any, Literal
 
 from pydantic_core import to_json
@@ -14,6 +19,16 @@ MAX_TEXTS = 1000
 MAX_TEXT_CHARACTERS = 100_000
 
 DEFAULT_NEW_TOKENS = 512
+# Comparing names takes time, which one body must not have much of.
+_CHECKED_FIELDS = 50
+
+_OPTIONS = ("full", "max_token_number", "prompt_name")
+_SAME_AS = dict.fromkeys(("maxtokens", "maxtoken", "maxnewtokens", "maxlength"), "max_token_number")
+_SAME_AS |= dict.fromkeys(("prompt", "prompttype", "inputtype"), "prompt_name")
+_FOREIGN_OPTIONS = (
+    *("temperature", "top_p", "top_k", "stop", "stream", "do_sample", "repetition_penalty", "parameters"),
+    *("dimensions", "normalize", "truncate", "threshold", "abstain", "pair", "text_pair"),
+)
 
 BUSY = "Too many requests are waiting. Send this one again shortly, or add replicas."
 _SHAPES = 'Send {"text": "..."}, a list of texts, or {"instances": [...]}.'
@@ -46,6 +61,8 @@ class Query:
     prompt_name: str | None = None
 
     def options(self, manifest: Manifest) -> Options:
+        if self.max_tokens is not None and not manifest.generation:
+            raise RequestError(400, "max_token_number is for a generator. Leave it out.")
         if self.prompt_name is not None:
             prompts = manifest.embedding.prompts if manifest.embedding else {}
             if self.prompt_name not in prompts:
@@ -113,6 +130,9 @@ def parse_value(value: object) -> Query:
 
 
 def _settings(values: dict[Any, Any]) -> dict[str, Any]:
+    _refuse_near_options(values, _OPTIONS)
+    if not isinstance(values.get("full"), bool | None):
+        raise RequestError(400, "full is neither true nor false. Correct it or leave it out.")
     max_tokens, prompt_name = values.get("max_token_number"), values.get("prompt_name")
     if max_tokens is not None and not (type(max_tokens) is int and 0 < max_tokens < 2**31):
         raise RequestError(400, "max_token_number is not a whole number from 1 up. Correct it or leave it out.")
@@ -121,9 +141,35 @@ def _settings(values: dict[Any, Any]) -> dict[str, Any]:
     return {"full": values.get("full") is True, "max_tokens": max_tokens, "prompt_name": prompt_name}
 
 
+def _refuse_near_options(values: Iterable[str], allowed: Collection[str]) -> None:
+    """A caller's own fields, such as `id`, pass. One that is meant to change the answer, and would not, does not."""
+    for name in islice(values, _CHECKED_FIELDS):
+        if name not in allowed and len(name) < 40 and (meant := _option_like(name)):
+            raise RequestError(
+                400,
+                f"The field {name!a} looks like the option {meant}, and would change nothing. This route takes "
+                f"{', '.join(_OPTIONS)}, beside text or instances. Correct it or leave it out.",
+            )
+
+
+@lru_cache(maxsize=1024)
+def _option_like(name: str) -> str | None:
+    key = re.sub(r"[^a-z0-9]", "", name.lower())
+    if key in _SAME_AS:
+        return _SAME_AS[key]
+    if key.endswith("id"):
+        return None
+    known = {option.replace("_", ""): option for option in (*_OPTIONS, *_FOREIGN_OPTIONS)}
+    if key in known:
+        return known[key]
+    near = get_close_matches(key, [each for each in known if len(each) > 6 or each == "full"], n=1, cutoff=0.85)
+    return known[near[0]] if near else None
+
+
 def parse_texts(items: list[object]) -> list[str]:
     if len(items) > MAX_TEXTS:
         raise RequestError(413, f"The list has {len(items)} texts, and the limit is {MAX_TEXTS}. Send it in parts.")
+    _refuse_near_options(dict.fromkeys(name for item in items if isinstance(item, dict) for name in item), ())
     return [
         _text(item.get("text", item.get("input")) if isinstance(item, dict) else item, f"Item {index}")
         for index, item in enumerate(items)

@@ -33,13 +33,15 @@ class Worker:
         try:
             # Imported here because TorchServe hides an ImportError at the top of a handler behind one of its own.
             from tunedock_serving.predictors import load_predictor
+            from tunedock_serving.predictors.base import default_device
 
             folder = Path(context.system_properties["model_dir"])
+            # TorchServe also numbers a Mac's GPU, and one that this build of torch cannot use.
             gpu = context.system_properties.get("gpu_id")
             self.predictor = load_predictor(
                 folder / MODEL_FOLDER,
                 Manifest.read(folder / MANIFEST_FILE),
-                device=None if gpu is None else f"cuda:{gpu}",
+                device=f"cuda:{gpu}" if gpu is not None and default_device() == "cuda" else None,
                 precision=context.model_yaml_config.get("precision", "auto"),
             )
         except Exception as error:

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.commands import package, tunedock
 from tunedock.release import Release
+from tunedock.runs import Run
 from tunedock.schema import Stored
 from tunedock_training.models import open_model
 
@@ -30,6 +31,7 @@ def test_a_stored_run_archive_and_release_open_whole(release_file, tmp_path, mon
         assert stored.probe_gap() < 1e-4
     for variant in (name for name, found in release.variants.items() if found.passed):
         assert variant in stored.manifest.variants
-    scores = json.loads(tunedock("evaluate", run, next(run.glob("validation.*")), "--json"))
-    assert {name: scores[name] for name in release.scores} == pytest.approx(release.scores, rel=1e-3)
+    if not Run(run).record().trained_on_validation:
+        scores = json.loads(tunedock("evaluate", run, next(run.glob("validation.*")), "--json"))
+        assert {name: scores[name] for name in release.scores} == pytest.approx(release.scores, rel=1e-3)
     assert Release.read(package(run, tmp_path)).scores == pytest.approx(release.scores, rel=1e-3)

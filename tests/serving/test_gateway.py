@@ -31,7 +31,8 @@ def test_one_text_gets_a_label_and_scores(server, offline, release):
     row = offline[0]
     response = server.predict(row["text"])
     scores = {label: pytest.approx(row[f"score_{label}"], abs=1e-4) for label in ("negative", "positive")}
-    assert response.json() == {"result": {"label": row["prediction"], "scores": scores}}
+    confidence = pytest.approx(row["confidence"], abs=1e-4)
+    assert response.json() == {"result": {"label": row["prediction"], "confidence": confidence, "scores": scores}}
     assert response.headers["Tunedock-Digest"] == server.client.get("/readyz").json()["digest"] == digest_of(release)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import zipfile
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,12 +10,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load, save
+from transformers import AttentionInterface
 
 from tests.support.commands import archive_of, edited_archive, package, refusal, release_with, tunedock, write_csv
 from tests.support.other_tasks import GENERATORS, save_tiny_generator
+from tunedock.errors import UserError
 from tunedock.release import Release, base_path
+from tunedock_serving.engine import decoder
 from tunedock_serving.engine.decoder import Decoder
 from tunedock_serving.engine.writing import choose_token, split_at_stop
+from tunedock_serving.worker import Worker
 from tunedock_training.models import open_model
 
 PROMPTS = ["a", "The parcel arrived. " * 15, "Grüße aus Köln", "x" * 70, "Why?"]
@@ -30,7 +35,7 @@ def test_greedy_text_is_that_of_generate_alone_and_in_a_crowd(architecture, tmp_
             written = reference.model.generate(ids, max_new_tokens=16, do_sample=False)[0, ids.shape[1] :]
             expected.append(reference.tokenizer.decode(written))
     with open_model(folder) as generator:
-        assert Decoder(generator.model).shares_passes == (architecture != "bloom")
+        assert Decoder(generator.model).shares_passes == (architecture not in ("bloom", "mamba", "gpt_neo"))
         assert [result["text"] for result in generator.predict(PROMPTS, max_tokens=16)] == expected
         assert generator.predict(PROMPTS[1:2], max_tokens=16)[0]["text"] == expected[1]
 
@@ -119,3 +124,45 @@ def test_adapters_share_one_base_archive_and_need_that_very_file(adapted, tmp_pa
     assert "is corrupt" in refusal("evaluate", first, adapted / "rows.csv")
     base.unlink()
     assert "holds only an adapter" in refusal("serve", first)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"repetition_penalty": 1.8}, {"no_repeat_ngram_size": 1, "suppress_tokens": [70]}]
+)
+def test_a_published_models_generation_config_is_applied(tmp_path, settings):
+    folder = save_tiny_generator(tmp_path / "writer", template=None)
+    with open_model(str(folder)) as plain:
+        without = plain.predict(["aaaa"], max_tokens=40)[0]["text"]
+    config = folder / "generation_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | settings))
+    with open_model(str(folder), reference=True) as reference, open_model(str(package(folder, tmp_path))) as served:
+        ids = torch.tensor([reference.prompt_ids("aaaa")], device=reference.device)
+        expected = reference.tokenizer.decode(reference.model.generate(ids, max_new_tokens=40)[0, 4:])
+        assert served.predict(["aaaa"], max_tokens=40)[0]["text"] == expected != without
+    config.write_text(json.dumps({"num_beams": 4}))
+    assert "num_beams" in refusal("package", folder, "--out", tmp_path)
+
+
+def test_probes_and_the_gate_run_the_engine(generator_release, tmp_path, monkeypatch):
+    attend = decoder._attend
+    monkeypatch.setattr(Decoder, "_can_share_passes", lambda _: True)
+    with monkeypatch.context() as broken:
+        broken.setitem(AttentionInterface._global_mapping, "tunedock", lambda *a, **k: attend(*a, **k | {"scaling": 9}))
+        with pytest.raises(UserError, match="fails its probes"), open_model(str(generator_release)):
+            pass
+    monkeypatch.setitem(GENERATORS["mistral"], "sliding_window", 300)
+    folder = save_tiny_generator(tmp_path / "writer", "mistral")
+    package(folder, tmp_path)
+    unwindowed = lambda *a, **k: attend(*a, **k | {"sliding_window": None})  # noqa: E731
+    monkeypatch.setitem(AttentionInterface._global_mapping, "tunedock", unwindowed)
+    assert "Past 300 tokens" in refusal("package", folder, "--out", tmp_path)
+
+
+def test_a_gpu_number_means_cuda_only_where_there_is_cuda(generator_release, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    with zipfile.ZipFile(archive_of(generator_release)) as archive:
+        archive.extractall(tmp_path)
+    worker = Worker()
+    worker.initialize(Mock(system_properties={"model_dir": tmp_path, "gpu_id": 0}, model_yaml_config={}))
+    assert worker.facts()["device"] == "cpu"

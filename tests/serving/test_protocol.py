@@ -33,3 +33,23 @@ def test_groups_cover_every_text_within_the_budget(lengths):
     groups = list(group_by_length(lengths, 1024, 24))
     assert sorted(index for group in groups for index in group) == list(range(len(lengths)))
     assert all(len(group) * max(lengths[index] for index in group) <= 1024 for group in groups)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        *({"text": "a", name: 5} for name in ("max_tokens", "maxTokenNumber", "max_token_numbr", "promt_name")),
+        *({"text": "a", name: 1} for name in ("temperature", "ful", "Full", "full", "parameters")),
+        [{"text": "a", "prompt_name": "query"}],
+    ],
+)
+def test_an_option_that_would_change_nothing_is_refused(body):
+    with pytest.raises(RequestError, match="leave it out"):
+        parse_body(json.dumps(body))
+
+
+@pytest.mark.parametrize("name", ["id", "request_id", "prompt_id", "user", "source", "metadata", "timestamp", "top"])
+def test_a_callers_own_field_passes(name):
+    assert (
+        parse_body(json.dumps({"text": "a", name: 7})).texts == parse_body(json.dumps([{"text": "a", name: 7}])).texts
+    )

@@ -20,6 +20,14 @@ GENERATORS = {
     "mistral": _COMMON | {"num_key_value_heads": 1, "sliding_window": 12},
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": CONTEXT},
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 2},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
+    "gpt_neo": {
+        "hidden_size": 32,
+        "num_layers": 2,
+        "num_heads": 2,
+        "window_size": 12,
+        "attention_types": [[["global", "local"], 1]],
+    },
 }
 
 

@@ -90,7 +90,10 @@ def test_the_adapter_changes_the_answers(folder):
 def test_config_and_tokenizer_agree_on_padding(folder, archive):
     tokenizer = AutoTokenizer.from_pretrained(folder / "unpacked" / "model")
     config = json.loads((folder / "unpacked" / "model" / "config.json").read_text())
-    assert config["pad_token_id"] == tokenizer.pad_token_id is not None
+    # Only transformers' own head finds a text's end by that id.
+    assert tokenizer.pad_token_id is not None and (
+        "cosine" in folder.name or config["pad_token_id"] == tokenizer.pad_token_id
+    )
     assert tokenizer.padding_side == "right"
 
 
@@ -129,5 +132,7 @@ def test_the_whole_window_is_used_and_a_cut_is_reported(packaged):
 
 def test_an_architecture_that_padding_would_change_is_refused_before_training(tmp_path):
     base = save_tiny_model(tmp_path / "base", "xlnet", d_model=32, n_layer=1, n_head=2, d_inner=32)
-    assert "Padding changes" in refusal("train", write_recipe(tmp_path, base), "--out", tmp_path / "run")
+    assert "Padding changes" in refusal(
+        "train", write_recipe(tmp_path, base, head="transformers"), "--out", tmp_path / "run"
+    )
     assert not (tmp_path / "run").exists()

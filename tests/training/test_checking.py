@@ -24,7 +24,7 @@ def check(recipe):
 def labelled(folder, rows):
     path = folder / "rows.jsonl"
     path.write_text("\n".join(json.dumps({"text": text, "label": label}) for text, label in rows))
-    return read_examples(path, Layout()).rows
+    return read_examples(path, Layout(multi_label=isinstance(rows[0][1], list))).rows
 
 
 def test_check_finds_repeats_conflicts_leaks_and_cuts(tmp_path, base_model):

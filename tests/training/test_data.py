@@ -86,9 +86,10 @@ def test_an_accent_far_into_a_file_decides_its_encoding(read, capsys):
     assert capsys.readouterr().err.count("data.encoding") == 1
 
 
-def test_text_that_spills_into_unnamed_columns_is_reported(read, capsys):
-    assert read("label,text,,\nx,whole,,\ny,first, second,\n") == [("whole", "x"), ("first", "y")]
-    assert "spilt over (line 3)" in capsys.readouterr().err
+def test_text_that_spills_into_unnamed_columns_is_refused(read):
+    assert read("label,text,,\nx,whole,,\n") == [("whole", "x")]
+    with pytest.raises(UserError, match=r"line 3, .* spilt over"):
+        read("label,text,,\nx,whole,,\ny,first, second,\n")
 
 
 @pytest.mark.parametrize("names", [["no", "yes"], {"0": "no", "1.0": "yes"}])

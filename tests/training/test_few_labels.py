@@ -108,7 +108,7 @@ def test_rows_that_are_out_of_scope_are_scored_and_are_no_label(with_rare_labels
     assert json.loads(tunedock("evaluate", release, other, "--out-of-scope=oos", "--json"))["out_of_scope_recall"] == 1
 
 
-@pytest.mark.parametrize(("labels", "each", "fits"), [(2, 2, 3), (8, 10, 3), (77, 5, 1), (77, 10, 1), (2, 200, 1)])
+@pytest.mark.parametrize(("labels", "each", "fits"), [(2, 2, 2), (8, 10, 3), (77, 5, 2), (77, 10, 1), (2, 200, 1)])
 def test_scarce_rows_are_all_learnt_and_scored_only_by_fits_that_lack_them(tmp_path, labels, each, fits):
     file = write_csv(tmp_path / "rows.csv", [(f"text {n}", n % labels) for n in range(labels * each)])
     dataset = load_dataset(load_recipe(write_recipe(tmp_path, data={"train": file})))

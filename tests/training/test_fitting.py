@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import Trainer
 
 from tests.support.commands import TUNEDOCK, predictions, refusal, tunedock, wait_until, write_csv, write_recipe
 from tests.support.models import REVIEWS, review_rows, save_tiny_model
@@ -62,7 +63,7 @@ def test_a_cosine_head_is_saved_beside_a_plain_backbone(tmp_path, base_model, me
 
 
 def test_an_overflowed_gradient_is_left_out_of_the_record(tmp_path, base_model, monkeypatch):
-    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *_, **__: torch.tensor(math.inf))
+    monkeypatch.setattr(Trainer, "_get_grad_norm", lambda *_, **__: torch.tensor(math.inf))
     logged = [entry for entry in record(train(tmp_path, base_model, steps=10))["history"] if "loss" in entry]
     assert logged and not any("grad_norm" in entry for entry in logged)
 

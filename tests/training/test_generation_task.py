@@ -65,8 +65,8 @@ def test_only_answers_are_learnt_and_each_ends_with_the_end_token(tmp_path, row,
 
 def test_a_template_that_rewrites_earlier_turns_gives_an_example_for_each_answer(tmp_path):
     template = "{% for m in messages %}{{ m.content if loop.last else '-' }}{% endfor %}"
-    _, predictor, rows = prepared(tmp_path, [{"messages": MESSAGES}] * 2, template)
-    assert spelt(predictor, rows) == [("-HiHello</s>", "Hello</s>"), ("---ByeSo long</s>", "So long</s>")] * 2
+    _, predictor, rows = prepared(tmp_path, [{"messages": MESSAGES[1:]}] * 2, template)
+    assert spelt(predictor, rows) == [("HiHello</s>", "Hello</s>"), ("--ByeSo long</s>", "So long</s>")] * 2
 
 
 def test_a_long_text_is_learnt_whole_and_a_cut_answer_does_not_end(tmp_path, capsys):
@@ -124,6 +124,17 @@ def test_a_generator_learns_its_answers_and_to_stop(tmp_path, architecture, temp
     assert math.isfinite(json.loads(tunedock("evaluate", run, texts, "--json"))["perplexity"])
 
 
+def test_the_lowest_loss_is_kept_however_few_the_validation_rows(tmp_path):
+    train = write_lines(tmp_path / "train.jsonl", *[{"prompt": "a", "answer": "bb"}] * 4)
+    other = write_lines(tmp_path / "other.jsonl", {"prompt": "c", "answer": "dd"})
+    base = save_tiny_generator(tmp_path / "base")
+    recipe = write_recipe(tmp_path, base, {"train": train, "validation": other}, epochs=8, learning_rate=0.003)
+    tunedock("train", recipe, *GENERATION, "--out", tmp_path / "run")
+    record = json.loads((tmp_path / "run" / "run.json").read_text())
+    losses = {entry["step"]: entry["eval_loss"] for entry in record["history"] if "eval_loss" in entry}
+    assert record["best_step"] == min(losses, key=losses.get)
+
+
 def test_qlora_holds_the_base_in_double_quantized_nf4(tmp_path):
     _, predictor, _ = prepared(tmp_path, [{"text": "Carry on"}], method="qlora")
     state = without_peft(predictor.model).model.layers[0].mlp.up_proj.base_layer.weight.quant_state
@@ -142,7 +153,7 @@ def test_a_perplexity_above_the_recipes_limit_is_not_packaged(tmp_path):
     [
         ({"quote": "a", "author": "b"}, (), "'quote', 'author'. Name a column"),
         ({"messages": "hello"}, (), "line 1, has no list of messages"),
-        ({"messages": [{"role": "tool", "content": "a"}]}, (), "the role 'tool'"),
+        ({"messages": [{"role": "critic", "content": "a"}]}, (), "the role 'critic'"),
         ({"messages": MESSAGES[:2]}, (), "no row with all of"),
         ({"messages": [{"role": "user", "content": None}, MESSAGES[-1]]}, (), "no row with all of"),
         ({"text": "a", "answer": "b"}, ("data.text=body", "data.answer=answer"), "cannot all be named"),
@@ -157,4 +168,4 @@ def test_rows_and_keys_that_cannot_be_used_are_named(tmp_path, row, options, mes
 
 def test_a_semicolon_in_a_file_of_one_column_is_no_header(tmp_path):
     file = write_csv(tmp_path / "texts.csv", [["One."], ["Two; three."], ["Four."], ["Five."]], ["text"])
-    assert settle_columns(file, Layout(), "generation", {}) == {"text": "text"}
+    assert settle_columns(file, Layout(), "generation", {})[0] == {"text": "text"}

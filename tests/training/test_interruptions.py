@@ -38,7 +38,7 @@ def visible(folder):
 
 def test_training_is_either_whole_or_resumes_to_the_same_model(base_model, run, tmp_path):
     shutil.copytree(run, tmp_path / "work/runs/sentiment")
-    recipe = write_recipe(tmp_path, base_model, steps=2, checkpoint_seconds=0)
+    recipe = write_recipe(tmp_path, base_model, {"validation_fraction": 0.1}, steps=2, checkpoint_seconds=0)
     finished, *stopped = cut_short(tmp_path / "work", "train", recipe)
     expected = Run(finished / "runs/sentiment-2").record().manifest.probes
     for copy in stopped:

@@ -198,7 +198,7 @@ def test_gradient_checkpointing_changes_no_loss(tmp_path):
 def test_auto_takes_what_fits(tmp_path, base_model, monkeypatch):
     def chosen(free, key, **more):
         monkeypatch.setattr(memory, "free_bytes", lambda _: free)
-        recipe = load_recipe(write_recipe(tmp_path, base_model, **{key: "auto"}, **more))
+        recipe = load_recipe(write_recipe(tmp_path, base_model, {"validation_fraction": 0.1}, **{key: "auto"}, **more))
         return getattr(Workbench(recipe).settle(recipe.training, 1), key)
 
     little = 500_000

@@ -1,5 +1,6 @@
 """`tunedock check`: what a recipe would train on, without loading a model."""
 
+import json
 from typing import Any
 
 from tunedock.recipe import Recipe
@@ -7,12 +8,14 @@ from tunedock_training.data import repeats
 from tunedock_training.data.dataset import Dataset, load_dataset
 from tunedock_training.data.labels import list_labels
 from tunedock_training.data.roles import columns_of
+from tunedock_training.data.survey import left_out_advice
 from tunedock_training.data.text_rows import TextDataset, load_text_dataset
 from tunedock_training.schedule import learning_rate, total_steps
 from tunedock_training.token_lengths import token_lengths
 
 _FEW_ROWS = 5
 _SKEW = 10
+_SHOWN = 200
 
 
 def check_recipe(recipe: Recipe) -> dict[str, Any]:
@@ -27,7 +30,7 @@ def _check_labelled(recipe: Recipe) -> dict[str, Any]:
     return {
         "rows": len(rows),
         "columns": {"text": recipe.data.text, "label": recipe.data.label, "all": source.columns},
-        "first_row": {"text": rows[0].text[:200], "labels": list(rows[0].labels)},
+        "first_row": {"text": _shortened(rows[0].text), "labels": list(rows[0].labels)},
         "multi_label": source.multi_label,
         "labels": rows.label_counts(),
         "rows_with_no_label": unlabelled if source.multi_label else None,
@@ -49,7 +52,9 @@ def _check_unlabelled(recipe: Recipe) -> dict[str, Any]:
     return {
         "rows": len(rows),
         "columns": columns_of(dataset.layout, recipe.task),
-        "first_row": {role: value[:200] if isinstance(value, str) else value for role, value in first.items()},
+        "first_row": {
+            role: _shortened(json.loads(value) if role == "messages" else value) for role, value in first.items()
+        },
         "similarities": None if scored is None else {"lowest": float(scored.min()), "highest": float(scored.max())},
         "skipped_lines": rows.skipped_lines,
         "duplicates": repeats.duplicates(rows),
@@ -57,10 +62,23 @@ def _check_unlabelled(recipe: Recipe) -> dict[str, Any]:
     }
 
 
+def _shortened(value: Any) -> Any:
+    """Each part that columns were joined from stays in view."""
+    if isinstance(value, list):
+        return [_shortened(each) for each in value]
+    if isinstance(value, dict):
+        return {key: _shortened(each) for key, each in value.items()}
+    if not isinstance(value, str):
+        return value
+    parts = value.split("\n\n")
+    return "\n\n".join(part[:_SHOWN] for part in (parts if len(parts) < 6 else [*parts[:3], "…", *parts[-2:]]))
+
+
 def _plan(recipe: Recipe, dataset: Dataset | TextDataset, tokens: dict[str, Any] | None) -> dict[str, Any]:
     training = recipe.training
     folds = dataset.folds if isinstance(dataset, Dataset) else [(dataset.train, dataset.validation)]
     return {
+        "unused_text_columns": dataset.left_out,
         "train_rows": len(dataset.train),
         "validation_rows": len(dataset.validation),
         "validation_overlap": repeats.overlap(*folds[0]),
@@ -69,7 +87,7 @@ def _plan(recipe: Recipe, dataset: Dataset | TextDataset, tokens: dict[str, Any]
         "tokens": tokens,
         "method": training.method,
         "steps": None if training.batch_size == "auto" else total_steps(recipe, len(dataset.train)),
-        "learning_rate": learning_rate(recipe),
+        "learning_rate": learning_rate(recipe, len(dataset.labels) if isinstance(dataset, Dataset) else 0),
     }
 
 
@@ -94,11 +112,13 @@ def _label_advice(recipe: Recipe, report: dict[str, Any]) -> list[str]:
 
 def _advice(recipe: Recipe, report: dict[str, Any]) -> list[str]:
     tokens, advice = report["tokens"], []
+    if report["unused_text_columns"]:
+        advice.append(left_out_advice(report["unused_text_columns"]))
     if not report["validation_rows"]:
         advice.append("There are too few different texts to hold any out. Add rows.")
     if report["validation_overlap"]["rows"]:
         advice.append(
-            "Some validation texts are also trained on, which flatters the scores. Remove them from one file."
+            "Some validation texts are also trained on, so they cannot give fair scores. Remove them from one file."
         )
     if tokens is None:
         advice.append(f"Token lengths are left out: no tokenizer.json could be had from {recipe.base_model}.")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,14 @@ import yaml
 from tunedock.errors import UserError
 from tunedock.files import replacing
 from tunedock.recipe import HUB_PREFIX, Layout, Recipe, TaskName
+from tunedock_training.data.columns import as_list, name_key
 from tunedock_training.data.dataset import Dataset, is_scarce, load_dataset
 from tunedock_training.data.examples import LabelledRows
 from tunedock_training.data.guessing import Profile, guess_label, guess_text, profile_columns
-from tunedock_training.data.roles import columns_of
+from tunedock_training.data.roles import LIKE_PAIRS, columns_of
+from tunedock_training.data.survey import left_out_advice
 from tunedock_training.data.text_rows import TextRows, load_text_dataset
+from tunedock_training.schedule import MANY_LABELS
 
 _ENGLISH_WORDS = {"the", "and", "to", "of", "is", "it", "you", "my", "for", "this", "that", "with", "not"}
 _NOT_ENGLISH = "For many languages, since the texts do not look like English."
@@ -29,7 +33,6 @@ _SENTENCE_MODELS = {
         "A sentence model, which does best {case}. " + _NOT_ENGLISH,
     ),
 }
-_MANY_LABELS = 20
 _MODELS = {
     "classification": {
         True: ("FacebookAI/roberta-base", "For English, with many rows a label. all-MiniLM-L6-v2 is quicker on a CPU."),
@@ -62,21 +65,28 @@ def draft_recipe(path: Path, given: Mapping[str, Any], out: Path, task: TaskName
         recipe = recipe_with(_choose_columns(path, profiles, given) | dict(given))
         dataset = load_dataset(recipe)
         rows: LabelledRows | TextRows = dataset.source.rows
+        left_out = dataset.left_out
         columns, rest = {"text": recipe.data.text, "label": recipe.data.label}, _label_lines(recipe, dataset, profiles)
     else:
         recipe = recipe_with(given)
-        rows, _, _, layout = load_text_dataset(recipe)
+        rows, _, _, layout, left_out = load_text_dataset(recipe)
         columns = columns_of(layout, task)
         rest = [f"  {key}: {_yaml(value)}" for key, value in (columns | dict(given)).items()]
+    if left_out:
+        print(left_out_advice(left_out), file=sys.stderr)
+        rest.insert(0, f"  # Columns of text that are not used: {_yaml(left_out)}")
     with replacing(out) as partial:
         partial.write_text("\n".join([*_first_lines(recipe, rows, out), *rest]) + "\n", encoding="utf-8")
-    return {"recipe": str(out), **columns, "rows": len(rows)}
+    return {"recipe": str(out), **columns, "rows": len(rows), "unused_text_columns": left_out}
 
 
 def _choose_columns(path: Path, profiles: list[Profile], given: Mapping[str, Any]) -> dict[str, Any]:
     best = guess_text([each for each in profiles if each.name != given.get("label")])
-    text = given.get("text", best and best.name)
-    labels = [each.name for each in guess_label([each for each in profiles if each.name != text])]
+    names = {name_key(str(each.name)): each.name for each in profiles}
+    # The label of such a pair is about both of its texts.
+    pair = next(([names[name] for name in pair] for pair in LIKE_PAIRS if set(pair) <= names.keys()), None)
+    text = given.get("text", pair or (best and best.name))
+    labels = [each.name for each in guess_label([each for each in profiles if each.name not in as_list(text)])]
     if text is None or not (labels or "label" in given):
         raise UserError(
             f"Cannot tell which columns of {path} hold the texts and the labels; it has "
@@ -111,7 +121,7 @@ def _choose_base(task: TaskName, rows: LabelledRows | TextRows) -> tuple[str, st
         labels, (model, reason) = len(rows.label_counts()), _SENTENCE_MODELS[english]
         if is_scarce(rows):
             return model, reason.format(case=f"with few rows ({len(rows)} for {labels} labels)")
-        if labels > _MANY_LABELS:
+        if labels > MANY_LABELS:
             return model, reason.format(case=f"with as many labels as {labels}")
     return _MODELS[task][english]
 
@@ -125,7 +135,7 @@ def _label_lines(recipe: Recipe, dataset: Dataset, profiles: list[Profile]) -> l
     ]
     if isinstance(data.text, int):
         lines.append("  # The file has no header, so its columns are numbered from 0.")
-    used = [data.text, *(data.label if isinstance(data.label, list) else [data.label])]
+    used = [*as_list(data.text), *as_list(data.label)]
     if others := [each.name for each in profiles if each.name not in used and each.could_be_labels()]:
         lines.append(f"  # Other columns that could be the label: {_yaml(others[:8])}")
     settings = data.model_dump(include=Layout.model_fields.keys() - {"text", "label"}, exclude_none=True)

@@ -63,7 +63,7 @@ def launch_all(bench: Workbench, first: Job, *, refit: bool) -> Fits:
     for job in jobs:
         job.folder.mkdir(exist_ok=True)
     join_torchrun(jobs)
-    fitted = []
+    fitted: list[Fitted] = []
     for job in jobs:
         if len(jobs) > 1 and has_steps_left(job.folder):
             aim = "on all rows" if job.with_validation else "with rows held out for the scores"

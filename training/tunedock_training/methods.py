@@ -10,9 +10,9 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from tunedock.errors import UserError
+from tunedock.model_folder import ADAPTER_WEIGHTS
 from tunedock.recipe import Training
 from tunedock_serving.engine.architectures import layers_of
-from tunedock_serving.predictors.adapters import ADAPTER_WEIGHTS
 from tunedock_training.base_model import BaseModel
 
 

@@ -8,19 +8,25 @@ from pathlib import Path
 from peft import PeftModel
 
 from tunedock.errors import UserError
-from tunedock.recipe import TaskName
+from tunedock.model_folder import ADAPTER_WEIGHTS
+from tunedock.recipe import Prompts, TaskName
 from tunedock.runs import Run
 from tunedock_serving.archive import MODEL_FOLDER, unpack
 from tunedock_serving.predictors import PREDICTORS, Predictor, fastest, load_predictor
-from tunedock_serving.predictors.adapters import ADAPTER_WEIGHTS, apply_adapter
+from tunedock_serving.predictors.adapters import apply_adapter
 from tunedock_training.base_model import BaseModel, fetch_base_model
 from tunedock_training.methods import attach_adapter
-from tunedock_training.pretrained import open_base
+from tunedock_training.pretrained import open_published
 
 
 @contextmanager
 def open_model(
-    source: str, *, task: TaskName | None = None, reference: bool = False, precision: str = "auto"
+    source: str,
+    *,
+    task: TaskName | None = None,
+    reference: bool = False,
+    precision: str = "auto",
+    prompts: Prompts | None = None,
 ) -> Iterator[Predictor]:
     """`source` is a run, an archive or its release file, a model folder or a hub id.
 
@@ -35,7 +41,9 @@ def open_model(
         return
 
     def load() -> Predictor:
-        predictor = _open_run(run) if run.started() else _open_pretrained(source, task)
+        predictor = _open_run(run) if run.started() else _open_pretrained(source, task, prompts)
+        if prompts not in (None, Prompts()) and (run.started() or not predictor.manifest.embedding):
+            raise UserError("Prompts can be given only for a published embedder. For a run, set them in its recipe.")
         if task not in (None, predictor.manifest.task):
             raise UserError(f"{source} was trained for {predictor.manifest.task}. Leave out --task.")
         if not reference and not getattr(predictor.model, "is_loaded_in_4bit", False):
@@ -56,7 +64,7 @@ def has_adapter(run: Run) -> bool:
 def base_of(run: Run) -> BaseModel:
     record = run.record()
     base = fetch_base_model(record.base_source, record.manifest.base_revision)
-    if base.revision != record.manifest.base_revision:
+    if record.manifest.base_revision not in (base.revision, record.format < 3 and base.shallow_revision):
         raise UserError(f"The base model in {base.folder} has changed since {run.folder} was trained. Restore it.")
     return base
 
@@ -83,7 +91,7 @@ def _open_run(run: Run) -> Predictor:
     return predictor
 
 
-def _open_pretrained(source: str, task: TaskName | None) -> Predictor:
-    predictor = open_base(fetch_base_model(source), task)
+def _open_pretrained(source: str, task: TaskName | None, prompts: Prompts | None) -> Predictor:
+    predictor = open_published(fetch_base_model(source), task, prompts)
     predictor.manifest = predictor.record_probes()
     return predictor

@@ -14,13 +14,13 @@ import numpy as np
 from tunedock.errors import UserError
 from tunedock.files import file_digest, flush_to_disk
 from tunedock.manifest import Manifest, Precision
-from tunedock.recipe import TaskName
+from tunedock.model_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
+from tunedock.recipe import Prompts, TaskName
 from tunedock.release import BaseArchive, GateResult, Release, Variant, base_path
 from tunedock.runs import Run
 from tunedock_serving.archive import BASE_FOLDER, MODEL_FOLDER
 from tunedock_serving.engine.building import CALIBRATION_FILE
 from tunedock_serving.predictors import Predictor, load_predictor
-from tunedock_serving.predictors.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from tunedock_serving.predictors.base import Values
 from tunedock_serving.predictors.encoding import EncodingPredictor
 from tunedock_training.archiving import build_archive, build_base_archive
@@ -28,8 +28,9 @@ from tunedock_training.data.labels import find_positive_label
 from tunedock_training.evidence.verdicts import refuse_below_minimum
 from tunedock_training.gate import judge_archive, judge_variant
 from tunedock_training.models import base_of, has_adapter, is_archive, merge, open_model
+from tunedock_training.prompts import describe_prompts
 from tunedock_training.scoring import Sample, held_out_sample, read_sample
-from tunedock_training.tasks.base import LEAST_ROWS, Scores, run_texts
+from tunedock_training.tasks.base import LEAST_ROWS, Scores
 
 # The unmerged model is slow, and a faulty merge shows on far fewer texts than these.
 _COMPARED_TEXTS = 500
@@ -54,6 +55,7 @@ def package_model(
     name: str | None = None,
     task: TaskName | None = None,
     positive_label: str | None = None,
+    prompts: Prompts | None = None,
     adapter_only: bool | None = None,
     data: Path | None = None,
     layout: Mapping[str, Any] | None = None,
@@ -64,7 +66,7 @@ def package_model(
     run = Run(Path(source))
     with _scratch_in(out) as scratch:
         folder = scratch / "contents" / MODEL_FOLDER
-        with open_model(source, task=task, reference=True) as trained:
+        with open_model(source, task=task, reference=True, prompts=prompts) as trained:
             manifest = _renamed(trained.manifest, name, positive_label)
             release_file = out / f"{manifest.name}.json"
             _refuse_other_file(release_file)
@@ -106,6 +108,8 @@ def package_model(
             (scratch / "base.zip").replace(base_path(out, base.digest))
         candidate.replace(release.archive_beside(release_file))
     release.write(release_file)
+    if manifest.embedding and (said := describe_prompts(manifest.embedding)):
+        print(said, file=sys.stderr)
     return release_file, release
 
 
@@ -130,7 +134,7 @@ def _reference_of(trained: Predictor, sample: Sample) -> _Reference:
     sample = sample or Sample(unlabelled=[probe.text for probe in trained.manifest.probes])
     texts = sample.texts
     compared = _spread(texts, _COMPARED_TEXTS)
-    return _Reference(sample, compared, run_texts(trained, [texts[at] for at in compared]))
+    return _Reference(sample, compared, trained.run_reference([texts[at] for at in compared]).values)
 
 
 def _judge(
@@ -140,6 +144,7 @@ def _judge(
     packaged = load_predictor(folder, manifest)
     scores, outputs = reference.sample.run(packaged)
     gate = judge_archive(packaged, reference.expected, outputs[reference.compared])
+    packaged.check_long_texts()
     refuse_below_minimum(run, scores)
     del packaged
     variants = {}

@@ -6,6 +6,7 @@ from tunedock.recipe import Recipe, Training
 
 DEFAULT_MAX_LENGTH = 512
 GENERATOR_MAX_LENGTH = 1024
+MANY_LABELS = 20
 _LEARNING_RATES = {"full": 3e-5, "head": 2e-3}
 _ADAPTER_RATES = {"classification": 5e-4, "embedding": 5e-4, "generation": 2e-4}
 _EPOCHS = 3
@@ -14,9 +15,10 @@ _SMALL_FILES = [(100, 30)]
 _SMALL_FILES_WITH_A_FITTED_HEAD = [(400, 8), (40, 30)]
 
 
-def learning_rate(recipe: Recipe) -> float:
+def learning_rate(recipe: Recipe, labels: int = 0) -> float:
     training = recipe.training
-    return training.learning_rate or _LEARNING_RATES.get(training.method, _ADAPTER_RATES[recipe.task])
+    adapters = _ADAPTER_RATES[recipe.task] * (2 if labels > MANY_LABELS and _starts_fitted(recipe) else 1)
+    return training.learning_rate or _LEARNING_RATES.get(training.method, adapters)
 
 
 def steps_per_epoch(training: Training, rows: int) -> int:
@@ -30,6 +32,9 @@ def total_steps(recipe: Recipe, rows: int) -> int:
     per_epoch = steps_per_epoch(training, rows)
     if training.epochs is not None:
         return math.ceil(training.epochs * per_epoch)
-    starts_fitted = recipe.task == "classification" and training.head != "transformers"
-    aims = _SMALL_FILES_WITH_A_FITTED_HEAD if starts_fitted else _SMALL_FILES
+    aims = _SMALL_FILES_WITH_A_FITTED_HEAD if _starts_fitted(recipe) else _SMALL_FILES
     return per_epoch * max(_EPOCHS, *(min(math.ceil(steps / per_epoch), epochs) for steps, epochs in aims))
+
+
+def _starts_fitted(recipe: Recipe) -> bool:
+    return recipe.task == "classification" and recipe.training.head != "transformers"

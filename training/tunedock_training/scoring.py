@@ -14,8 +14,7 @@ from tunedock.manifest import Manifest
 from tunedock.runs import Run
 from tunedock_serving.predictors.base import Predictor, Values
 from tunedock_training.data.columns import MissingColumnError
-from tunedock_training.data.tables import read_rows
-from tunedock_training.data.text_rows import joined_cells
+from tunedock_training.data.tables import joined_cells, read_rows
 from tunedock_training.tasks.base import Scores, run_texts
 from tunedock_training.tasks.registry import TASKS
 

@@ -37,6 +37,17 @@ def is_decoder(folder: Path) -> bool:
     return architecture_of(folder).endswith(("ForCausalLM", "LMHeadModel"))
 
 
+def declared_kind(folder: Path) -> str | None:
+    """Which of sentence-transformers' classes saved it."""
+    kind: str | None = _read(folder / "config_sentence_transformers.json").get("model_type")
+    return kind
+
+
+def saved_name(folder: Path) -> str:
+    """What the model was loaded as before it was saved here, if its config says."""
+    return "/" + str(_read(folder / "config.json").get("_name_or_path", "")).rpartition("/")[2]
+
+
 def read_pooling(folder: Path) -> list[Any]:
     """A plain transformer gets what sentence-transformers would give it."""
     for module in _read(folder / "modules.json"):

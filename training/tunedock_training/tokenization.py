@@ -29,7 +29,34 @@ def agree_on_padding(model: Any, tokenizer: Any) -> None:
             raise UserError("The model's tokenizer has no padding token and no end-of-text token. Add either to it.")
         tokenizer.pad_token = tokenizer.eos_token
     tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "right"
-    model.config.pad_token_id = tokenizer.pad_token_id
+    rows = len(model.get_input_embeddings().weight)
+    _refuse_tokens_past(rows, tokenizer)
+    if getattr(model.config, "pad_token_id", None) not in range(rows):
+        # A token that ends every text cannot also mark where the text has ended.
+        ending = tokenizer("a")["input_ids"][-1:]
+        choices = [tokenizer.pad_token_id, *tokenizer.all_special_ids, rows - 1, 0]
+        model.config.pad_token_id = next(each for each in choices if each not in ending and each < rows)
+
+
+def _refuse_tokens_past(rows: int, tokenizer: Any) -> None:
+    """A spare special token, such as one for images, does no harm until a text spells it out."""
+    added, in_use = tokenizer.added_tokens_decoder, {tokenizer.pad_token_id, tokenizer.eos_token_id}
+    for number in range(rows, len(tokenizer)):
+        token = tokenizer.convert_ids_to_tokens(number)
+        if (
+            number not in added
+            or not added[number].special
+            or number in in_use
+            or token in str(tokenizer.chat_template)
+        ):
+            raise no_embedding(token, rows)
+
+
+def no_embedding(token: str, rows: int) -> UserError:
+    return UserError(
+        f"The tokenizer has the token {token!r}, and the model has embeddings only for the first {rows}. Call "
+        "resize_token_embeddings(len(tokenizer)) on the model and save it again, or restore its own tokenizer."
+    )
 
 
 def choose_max_length(model: Any, tokenizer: Any, asked: int | None) -> int:

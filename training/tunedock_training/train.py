@@ -6,16 +6,14 @@ import shutil
 import sys
 from pathlib import Path
 
-import numpy as np
-
 from tunedock.errors import UserError
 from tunedock.files import replacing
 from tunedock.recipe import Recipe, Training
 from tunedock.runs import Run, Trial
 from tunedock_training import launching, workers
-from tunedock_training.base_model import BaseModel
 from tunedock_training.claiming import choose_run, claimed
 from tunedock_training.data.sources import find_source
+from tunedock_training.data.survey import left_out_advice
 from tunedock_training.evidence import verdicts
 from tunedock_training.fitting.speed import choose_precision
 from tunedock_training.recording import Outcome, record_run
@@ -32,8 +30,8 @@ def train_recipe(recipe: Recipe, out: Path | None, *, search: bool = False) -> R
     bench = Workbench(recipe)
     data_digests = {role: find_source(path).digest() for role, path in recipe.data.files().items()}
     fingerprint = _fingerprint(bench, data_digests, search)
-    if leaked := sum(np.isin(held_out.keys, train.keys).sum() for train, held_out in bench.task.folds):
-        print(f"{leaked} validation rows are also trained on, which flatters the scores.", file=sys.stderr)
+    if bench.task.left_out:
+        print(left_out_advice(bench.task.left_out), file=sys.stderr)
     run = choose_run(recipe.name, fingerprint, out)
     if run.finished():
         print(f"{run.folder} was already trained with this recipe and data.", file=sys.stderr)
@@ -43,7 +41,7 @@ def train_recipe(recipe: Recipe, out: Path | None, *, search: bool = False) -> R
         training = bench.settle(recipe.training, launching.device_count(recipe.training))
         with claimed(run, fingerprint):
             if not run.finished():
-                _train(bench, _pinned(recipe, training, bench.base, run), run, data_digests, search)
+                _train(bench, _pinned(bench, training, run), run, data_digests, search)
     # Also those of a process that was killed just after it finished.
     shutil.rmtree(run.checkpoints, ignore_errors=True)
     workers.join_torchrun()
@@ -77,13 +75,14 @@ def _train(bench: Workbench, recipe: Recipe, run: Run, data_digests: dict[str, s
         tracker.log([final | {"step": record.best_step}], {"data": data_digests, "base_revision": bench.base.revision})
 
 
-def _pinned(recipe: Recipe, training: Training, base: BaseModel, run: Run) -> Recipe:
+def _pinned(bench: Workbench, training: Training, run: Run) -> Recipe:
     """The recipe as every worker, and a resumed run on any other machine, has to see it."""
-    settled = run.checkpoints / "settled.json"
+    recipe, base, settled = bench.task.recipe, bench.base, run.checkpoints / "settled.json"
     if not settled.exists():
         with replacing(settled) as partial:
             partial.write_text(training.model_dump_json(include={"batch_size", "gradient_accumulation", "precision"}))
-    training = training.with_values(json.loads(settled.read_bytes()) | {"learning_rate": learning_rate(recipe)})
+    rate = learning_rate(recipe, len(bench.task.labels))
+    training = training.with_values(json.loads(settled.read_bytes()) | {"learning_rate": rate})
     revision = None if Path(recipe.base_model).is_dir() else base.revision
     return recipe.model_copy(update={"training": training, "revision": revision})
 

@@ -25,7 +25,7 @@ from tunedock_training.methods import locked_layers, without_peft
 from tunedock_training.schedule import steps_per_epoch, total_steps
 from tunedock_training.tasks.base import Rows, Task
 from tunedock_training.tasks.registry import TASKS
-from tunedock_training.tokenization import Encoded
+from tunedock_training.tokenization import Encoded, no_embedding
 from tunedock_training.tracking import Tracker
 
 _TRIAL_CHECKS = 3
@@ -70,7 +70,10 @@ class Workbench:
         """Raises whatever can be refused before training, and measures the `auto` settings."""
         predictor = self.untrained(training)
         predictor.record_probes()  # Refuses an architecture that cannot be served in batches.
-        train, _ = self.rows(predictor)
+        train, validation = self.rows(predictor)
+        known = len(predictor.model.get_input_embeddings().weight)
+        if (last := max(int(column.ids.max()) for column in (*train.columns, *validation.columns))) >= known:
+            raise no_embedding(predictor.tokenizer.convert_ids_to_tokens(last), known)
         if (data := self.task.recipe.data).test is not None:
             how_saved = data.model_dump(include={"delimiter", "encoding", "sheet"})
             self.test = self.task.read(predictor.manifest, data.test, how_saved)

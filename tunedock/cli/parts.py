@@ -82,7 +82,7 @@ def _collection(text: str) -> object:
 
 _LAYOUT_TYPES: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(COLUMN_KEYS, _column),
-    **dict.fromkeys(("label_names", "out_of_scope"), _collection),
+    **dict.fromkeys(("label_names", "out_of_scope", "ignore"), _collection),
 }
 
 
@@ -95,7 +95,7 @@ def show(report: dict[str, Any], as_json: bool = False, indent: str = "") -> Non
         if isinstance(value, dict) and value:
             print(f"{indent}{key}:")
             show(value, indent=f"{indent}  ")
-        elif isinstance(value, list) and any(isinstance(item, str) and len(item) > 40 for item in value):
+        elif isinstance(value, list) and any(len(str(item)) > 40 or isinstance(item, dict) for item in value):
             print(f"{indent}{key}:", *(f"{indent}  - {printable(item)}" for item in value), sep="\n")
         elif value not in (None, {}, []):
             print(f"{indent}{key}: {printable(value)}")

@@ -13,7 +13,7 @@ from tunedock.cli.parts import (
     recipe_arguments,
     show,
 )
-from tunedock.recipe import TaskName
+from tunedock.recipe import Prompts, TaskName
 from tunedock.server_options import ServerOptions
 
 _RELEASES = Path("releases")
@@ -32,6 +32,8 @@ def add_commands(commands: Commands) -> None:
         help="leave a generator's base model in an archive of its own (default: for QLoRA)",
     )
     parser.add_argument("--positive-label", metavar="LABEL", help="of two labels, the one that list requests score")
+    for kind in Prompts.model_fields:
+        parser.add_argument(f"--{kind}-prompt", metavar="TEXT", help=f"what a published embedder puts before a {kind}")
 
     parser = commands.add(serve, _server_arguments, extra="serve")
     parser.add_argument("archive", type=Path, metavar="ARCHIVE", help="a .mar, or the release file beside it")
@@ -71,6 +73,7 @@ def package(arguments: Namespace) -> None:
         task=arguments.task,
         adapter_only=arguments.adapter_only,
         positive_label=arguments.positive_label,
+        prompts=Prompts(query=arguments.query_prompt, document=arguments.document_prompt),
         data=arguments.data,
         layout=given_layout(arguments),
     )

@@ -3,7 +3,7 @@
 from tunedock.recipe.data import ASSET_PREFIX, COLUMN_KEYS, HUB_PREFIX, Data, Layout
 from tunedock.recipe.loading import load_recipe
 from tunedock.recipe.training import Range, Search, Space, Training
-from tunedock.recipe.whole import ClassifierScore, Recipe, TaskName
+from tunedock.recipe.whole import ClassifierScore, Prompts, Recipe, TaskName
 
 __all__ = [
     "ASSET_PREFIX",
@@ -12,6 +12,7 @@ __all__ = [
     "ClassifierScore",
     "Data",
     "Layout",
+    "Prompts",
     "Range",
     "Recipe",
     "Search",

@@ -27,6 +27,8 @@ Column = Annotated[str | int, BeforeValidator(_check_column)]
 def _check_columns(value: object) -> str | int | list[str]:
     if isinstance(value, list) and len(value) > 1 and all(isinstance(name, str) for name in value):
         return [str(name) for name in value]
+    if isinstance(value, list) and len(value) == 1:
+        return _check_column(value[0])
     return _check_column(value)
 
 
@@ -48,14 +50,15 @@ LabelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1
 class Layout(Schema):
     """Where a data file keeps its texts and labels."""
 
-    text: Column = "text"
-    """The column of texts: a name, or a number from 0 in a file with no header."""
+    text: Columns = "text"
+    """The column of texts: a name, or a number from 0 in a file with no header. A list of names, such as a title's and
+    a body's, joins them with an empty line."""
     label: Columns = "label"
-    """The column of labels, given in the same way; or a list of yes/no columns, one for each label."""
+    """The column of labels, by name or number; or a list of yes/no columns, one for each label."""
     label_names: Annotated[dict[str, LabelName], BeforeValidator(_number_names)] | None = None
     """Names for the file's labels, such as `{0: negative, 4: positive}`. A list names 0, 1, 2 and so on."""
     multi_label: bool | None = None
-    """Whether a text can have several labels, or none. Unset, true if the cells are lists of labels."""
+    """Whether a text can have several labels, or none. Unset, true if some cell lists two."""
     label_separator: Character | None = None
     """The character between the labels in one cell. Unset, a comma, semicolon or bar."""
     out_of_scope: Annotated[list[LabelName], BeforeValidator(_listed)] | None = None
@@ -72,6 +75,8 @@ class Layout(Schema):
     """For generation, the column of answers to the prompts."""
     messages: Column | None = None
     """For generation, a column of conversations: lists of objects with `role` and `content`."""
+    ignore: Annotated[list[str], BeforeValidator(_listed)] | None = None
+    """Columns that are left out on purpose, and so are neither used for their names nor asked about."""
     delimiter: Character | None = None
     """The character between columns. Unset, the one that fits."""
     encoding: str | None = None

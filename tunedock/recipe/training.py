@@ -67,8 +67,8 @@ class Training(Schema):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the arithmetic in training. `auto` takes 16 bits where the hardware has them and the model bears them."""
     learning_rate: PositiveFloat | None = None
-    """The peak of the cosine schedule. Unset, 5e-4 for adapters (2e-4 in a generator), 3e-5 for `full` and 2e-3 for
-    `head`."""
+    """The peak of the cosine schedule. Unset, 5e-4 for adapters (1e-3 with over 20 labels, 2e-4 in a generator), 3e-5
+    for `full` and 2e-3 for `head`."""
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """The share of steps over which the learning rate climbs to its peak."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.01

@@ -28,6 +28,14 @@ class Abstain(Schema):
     reach this accuracy."""
 
 
+class Prompts(Schema):
+    query: str | None = None
+    """What an embedder puts before a query, and before any text whose caller names no prompt. Unset, [the base
+    model's](data.md#prompts)."""
+    document: str | None = None
+    """What it puts before a document."""
+
+
 class Recipe(Schema):
     name: Name
     """Names the run, the archive and the model's URL."""
@@ -38,6 +46,7 @@ class Recipe(Schema):
     revision: str | None = None
     """A branch, tag or commit of `base_model` on the hub. The run records the commit that it got."""
     data: Data
+    prompts: Prompts = Prompts()
     training: Training = Training()
     search: Search = Search()
     abstain: Abstain = Abstain()
@@ -60,6 +69,8 @@ class Recipe(Schema):
             uses["training.class_weights"] = "classification"
         if self.training.head != "auto":
             uses["training.head"] = "classification"
+        if self.prompts != Prompts():
+            uses["prompts"] = "embedding"
         if self.abstain.accuracy is not None:
             uses["abstain"] = "classification"
         if task := {"head": "classification", "qlora": "generation"}.get(self.training.method):

@@ -9,8 +9,8 @@ from typing import Literal
 import yaml
 
 from tunedock.errors import UserError
-from tunedock.files import file_digest
-from tunedock.model_folder import WEIGHT_FILES, require_model_folder
+from tunedock.files import file_digest, visible_files
+from tunedock.model_folder import model_files, require_model_folder
 from tunedock.recipe import HUB_PREFIX, Recipe
 from tunedock.schema import Name, Stored
 
@@ -19,11 +19,6 @@ MOUNT = "/job"
 """Where every pod of a job sees its folder."""
 SCRIPT, LOG, RUN = "job.sh", "job.log", "run"
 JOB_NAME = r"[a-z][a-z0-9-]*-[0-9a-f]{10}"
-# Weights in other formats, and whatever else lies in the folder, stay here.
-_MODEL_FILES = (
-    *("*.json", "*.txt", "*.model", "*.jinja", "*.codes", "*.spm", "*.tiktoken", WEIGHT_FILES),
-    *("[0-9]_*/*.json", "[0-9]_*/model.safetensors"),
-)
 
 
 class JobRecord(Stored):
@@ -70,11 +65,10 @@ def _add_data(files: dict[str, Path | bytes], place: str, source: Path) -> str:
         name, colon, split = str(source).removeprefix(HUB_PREFIX).partition(":")
         if not Path(name).is_absolute():
             return source.as_posix()
-        for path in Path(name).rglob("*"):
-            relative = path.relative_to(name)
-            if path.is_file() and not any(part.startswith(".") for part in relative.parts):
-                files[f"{place}/{relative.as_posix()}"] = path
+        _add_folder(files, place, Path(name), visible_files(Path(name)))
         return f"{HUB_PREFIX}{place}{colon}{split}"
+    if source.is_dir():
+        return _add_folder(files, place, source, visible_files(source))
     if not source.is_file():
         raise UserError(
             f"There is no file at {source}. Check the path; in a recipe, it starts from the recipe's folder."
@@ -85,9 +79,11 @@ def _add_data(files: dict[str, Path | bytes], place: str, source: Path) -> str:
 
 def _add_model(files: dict[str, Path | bytes], folder: Path) -> str:
     require_model_folder(folder)
-    place = f"inputs/model/{_portable(folder.name)}"
-    for pattern in _MODEL_FILES:
-        files |= {f"{place}/{path.relative_to(folder).as_posix()}": path for path in folder.glob(pattern)}
+    return _add_folder(files, f"inputs/model/{_portable(folder.name)}", folder, model_files(folder))
+
+
+def _add_folder(files: dict[str, Path | bytes], place: str, folder: Path, paths: list[Path]) -> str:
+    files |= {f"{place}/{path.relative_to(folder).as_posix()}": path for path in paths}
     return place
 
 

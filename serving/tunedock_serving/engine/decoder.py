@@ -11,6 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, DynamicCache
 
 _ATTENTION = "tunedock"
+_FAILURES = (TypeError, ValueError, LookupError, AttributeError, RuntimeError)
 
 
 @dataclass(eq=False)
@@ -20,7 +21,11 @@ class Context:
     capacity: int
     length: int = 0
     layers: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    windows: set[int | None] = field(default_factory=set)
+    """The sliding windows that its layers have asked for."""
     own_cache: Any = None
+    ids: list[int] = field(default_factory=list)
+    """Kept only for a model that has to read them all again."""
 
 
 Feed = Sequence[tuple[Context, Sequence[int]]]
@@ -31,16 +36,35 @@ class Decoder:
         self._model = model
         self._own_attention = model.config._attn_implementation
         self.shares_passes = self._can_share_passes()
+        self._keeps_cache = self.shares_passes or self._can_keep_cache()
 
     @torch.inference_mode()
-    def advance(self, feed: Feed) -> Tensor:
-        """Reads each context's new tokens, and returns the logits of the token after them."""
-        logits = self._together(feed) if self.shares_passes else torch.cat([self._alone(*each) for each in feed])
+    def advance(self, feed: Feed, *, every_token: bool = False) -> Tensor:
+        """Reads each context's new tokens, and returns the logits after its last one, or after each of them."""
+        if self.shares_passes:
+            logits = self._together(feed, every_token)
+        else:
+            run = self._alone if self._keeps_cache else self._from_the_start
+            logits = torch.cat([run(context, ids)[-len(ids) if every_token else -1 :] for context, ids in feed])
         for context, ids in feed:
             context.length += len(ids)
         return logits.float()
 
-    def _together(self, feed: Feed) -> Tensor:
+    def read(self, texts: Sequence[Sequence[int]]) -> list[Tensor]:
+        """The logits after each token, got as in serving: prefilled in two parts, and then decoded one by one."""
+        contexts = [Context(len(ids)) for ids in texts]
+        parts: dict[Context, list[Tensor]] = {context: [] for context in contexts}
+        for left in (lambda count: count // 2, lambda _: 2, lambda _: 1, lambda _: 0):
+            unread = (
+                ids[each.length : max(0, len(ids) - left(len(ids)))] for each, ids in zip(contexts, texts, strict=True)
+            )
+            if feed := [(context, ids) for context, ids in zip(contexts, unread, strict=True) if ids]:
+                logits = self.advance(feed, every_token=True).split([len(ids) for _, ids in feed])
+                for (context, _), each in zip(feed, logits, strict=True):
+                    parts[context].append(each)
+        return [torch.cat(each) for each in parts.values()]
+
+    def _together(self, feed: Feed, every_token: bool = False) -> Tensor:
         def row(values: Any) -> Tensor:
             return torch.tensor([list(values)], device=self._model.device)
 
@@ -49,7 +73,7 @@ class Decoder:
             outputs = self._model(
                 input_ids=row(chain(*(ids for _, ids in feed))),
                 position_ids=row(chain(*(range(context.length, context.length + len(ids)) for context, ids in feed))),
-                logits_to_keep=row(len(ids) for _, ids in feed)[0].cumsum(0) - 1,
+                logits_to_keep=0 if every_token else row(len(ids) for _, ids in feed)[0].cumsum(0) - 1,
                 use_cache=False,
                 feed=feed,
             )
@@ -62,26 +86,59 @@ class Decoder:
         if context.own_cache is None:
             context.own_cache = DynamicCache(config=self._model.config)
         inputs = torch.tensor([ids], device=self._model.device)
-        logits: Tensor = self._model(input_ids=inputs, cache=context.own_cache, use_cache=True).logits[:, -1]
+        logits: Tensor = self._model(input_ids=inputs, cache=context.own_cache, use_cache=True).logits[0]
+        return logits
+
+    def _from_the_start(self, context: Context, ids: Sequence[int]) -> Tensor:
+        """Slow, and right for any architecture."""
+        context.ids += ids
+        logits: Tensor = self._model(input_ids=torch.tensor([context.ids], device=self._model.device)).logits[0]
         return logits
 
     @torch.inference_mode()
     def _can_share_passes(self) -> bool:
         """Some architectures mix tokens outside their attention, or bias it. Trying is the one sure way to tell."""
-        if any(kind in str(getattr(self._model.config, "rope_parameters", "")) for kind in ("dynamic", "longrope")):
+        config = self._model.config
+        if any(kind in str(getattr(config, "rope_parameters", "")) for kind in ("dynamic", "longrope")):
             return False  # The longest text in a pass would set the rotation for all.
         first, second = Context(8), Context(8)
         try:
             self._together([(first, [5, 6, 7]), (second, [8, 9])])
             first.length, second.length = 3, 2
             shared = self._together([(first, [10]), (second, [11, 12])])
-        except (TypeError, ValueError, KeyError, AttributeError, RuntimeError):
+        except _FAILURES:
             return False
-        alone = torch.cat([self._alone(Context(8), ids) for ids in ([5, 6, 7, 10], [8, 9, 11, 12])])
-        if shared.shape != alone.shape or not first.layers:
+        # A window that is only in the model's own mask, which `_attend` does not get, would not show in a short text.
+        if (window := attention_window(config)) and window not in first.windows:
             return False
-        gap = (shared.float().softmax(-1) - alone.float().softmax(-1)).abs().sum(-1).max()
-        return bool(gap < (1e-2 if alone.dtype == torch.float32 else 0.3))
+        plain = torch.cat([self._from_the_start(Context(8), ids)[-1:] for ids in ([5, 6, 7, 10], [8, 9, 11, 12])])
+        return bool(first.layers) and _agree(shared, plain)
+
+    @torch.inference_mode()
+    def _can_keep_cache(self) -> bool:
+        """Some state-space models pass over the cache that they are given, or start afresh on several new tokens."""
+        context, parts = Context(8), ([5, 6, 7], [8, 9], [10])
+        try:
+            cached = torch.cat([self._alone(context, ids) for ids in parts])
+        except _FAILURES:
+            return False
+        return _agree(cached, self._from_the_start(Context(8), list(chain(*parts))))
+
+
+def attention_window(config: Any) -> int | None:
+    """How many tokens back some of the model's layers stop looking."""
+    config = config.get_text_config()
+    if set(getattr(config, "layer_types", None) or ["any"]) <= {"full_attention"}:
+        return None
+    sizes = (getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size", "window_size"))
+    return next((size for size in sizes if isinstance(size, int) and size > 0), None)
+
+
+def _agree(logits: Tensor, expected: Tensor) -> bool:
+    if logits.shape != expected.shape:
+        return False
+    gap = (logits.float().softmax(-1) - expected.float().softmax(-1)).abs().sum(-1).max()
+    return bool(gap < (1e-3 if expected.dtype == torch.float32 else 0.3))
 
 
 def _attend(
@@ -99,6 +156,7 @@ def _attend(
         if module.layer_idx not in context.layers:
             first, second = (each.new_empty(1, each.shape[1], context.capacity, each.shape[3]) for each in new)
             context.layers[module.layer_idx] = first, second
+            context.windows.add(window)
         end = context.length + count
         start = max(0, context.length + 1 - window) if window else 0
         key, value = context.layers[module.layer_idx]

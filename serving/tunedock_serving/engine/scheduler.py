@@ -62,6 +62,8 @@ def _cache_bytes(model: Any) -> int:
 
 def _bytes_per_token(model: Any) -> int:
     config = model.config.get_text_config()
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    # A state-space model has no heads, and is allowed as much as attention would take.
+    queries = getattr(config, "num_attention_heads", None) or 1
+    heads = getattr(config, "num_key_value_heads", None) or queries
+    width = getattr(config, "head_dim", None) or config.hidden_size // queries
     return int(2 * config.num_hidden_layers * heads * width * model.dtype.itemsize)

@@ -11,6 +11,9 @@ from torch import Tensor
 from tunedock_serving.engine.decoder import Context
 from tunedock_serving.protocol import RequestError, Result
 
+DECODED_CONTEXT = 4
+"""How many of the prompt's tokens an answer is decoded after, since they can decide whether it starts with a space."""
+
 
 class Writing:
     def __init__(
@@ -20,11 +23,15 @@ class Writing:
         tokenizer: Any,
         end_ids: Collection[int],
         *,
+        processors: Any = None,
+        spaces: int = 0,
         temperature: float = 0,
         top_p: float = 1,
         seed: int | None = None,
         stop: Sequence[str] = (),
     ) -> None:
+        """`processors` are transformers' logits processors. Up to `spaces` at the answer's start are left out."""
+        self._processors, self._ids, self._spaces = processors, list(prompt), spaces
         self.context = Context(len(prompt) + max_tokens)
         self.unread = prompt
         self._prompt_tokens, self._max_tokens, self._written = len(prompt), max_tokens, 0
@@ -32,8 +39,7 @@ class Writing:
         self._temperature, self._top_p, self._stop = temperature, top_p, stop
         self._random = torch.Generator()
         self._random.seed() if seed is None else self._random.manual_seed(seed % 2**64)
-        # Whether a token starts with a space can depend on what is before it.
-        self._stream = DecodeStream(prompt[-4:], skip_special_tokens=True)
+        self._stream = DecodeStream(prompt[-DECODED_CONTEXT:], skip_special_tokens=True)
         self._held = ""
 
     def write(self, logits: Tensor) -> Result:
@@ -44,12 +50,18 @@ class Writing:
                 "finish_reason": "error",
                 **RequestError(500, "The model's numbers overflowed.").as_result(),
             }
+        if self._processors:
+            logits = self._processors(torch.tensor([self._ids]), logits[None])[0]
         token = choose_token(logits, self._temperature, self._top_p, self._random)
         self.unread = [token]
+        self._ids.append(token)
         self._written += 1
         reason = "stop" if token in self._end_ids else "length" if self._written == self._max_tokens else None
         if token not in self._end_ids:
             self._held += self._stream.step(self._tokenizer, token) or ""
+        while self._spaces and self._held:
+            self._spaces = self._spaces - 1 if self._held[0] == " " else 0
+            self._held = self._held.removeprefix(" ")
         text, self._held, stopped = split_at_stop(self._held, self._stop)
         if not stopped and reason is None:
             return {"text": text}

@@ -30,7 +30,8 @@ class GenerationRoutes:
 
     async def predict(self, _: web.Request, body: bytes) -> web.StreamResponse:
         query = parse_body(body)
-        results = await self._whole([{"input": text, "max_tokens": query.max_tokens} for text in query.texts])
+        options = query.options(self._manifest)
+        results = await self._whole([{"input": text, **options} for text in query.texts])
         return json_response(query.answer(results, self._manifest))
 
     async def _complete(self, request: web.Request, body: bytes) -> web.StreamResponse:

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from tunedock.errors import UserError
-
-ADAPTER_WEIGHTS, ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
+from tunedock.model_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 
 
 @torch.no_grad()

@@ -57,6 +57,13 @@ class Predictor(ABC):
     @abstractmethod
     def run(self, texts: Sequence[str]) -> Outputs: ...
 
+    def run_reference(self, texts: Sequence[str]) -> Outputs:
+        """As `run` before `accelerate`, but by transformers' own forward pass where that is not what serves."""
+        return self.run(texts)
+
+    def check_long_texts(self) -> None:  # noqa: B027
+        """For the gate: raises if texts longer than any that it compares would be answered wrongly."""
+
     @abstractmethod
     def predict(self, texts: Sequence[str], **options: Any) -> list[Result]:
         """The answers as callers see them."""
@@ -75,7 +82,7 @@ class Predictor(ABC):
 
     def record_probes(self) -> Manifest:
         """The manifest with the model's present answers in it."""
-        alone = np.concatenate([self.run([text]).values for text in PROBE_TEXTS])
+        alone = np.concatenate([self.run_reference([text]).values for text in PROBE_TEXTS])
         if not np.isfinite(alone).all():
             raise UserError("The model answers NaN, so its training diverged. Lower training.learning_rate.")
         probes = [
@@ -95,7 +102,7 @@ class Predictor(ABC):
             raise UserError(
                 f"The model {self.manifest.name!r} fails its probes: its answers differ from the recorded ones by "
                 f"{gap:.4g}, and the limit is {self.tolerance}. Its weights or tokenizer are not the ones that "
-                "were trained. Restore them, or train and package it again."
+                "were trained, or the engine cannot run its architecture. Restore them, or train it again."
             )
 
 

@@ -43,15 +43,17 @@ class Embedder(EncodingPredictor):
 
     def prepare(self, texts: Sequence[str], prompt_name: str | None = None) -> list[str]:
         prompt = self.settings.prompts.get(prompt_name or self.settings.default_prompt or "", "")
-        return [(prompt + text).lower() if self.settings.lower_case else prompt + text for text in texts]
+        written = tuple(filter(None, self.settings.prompts.values())) if self.settings.written_prompts else ()
+        texts = [text if text.startswith(written) else prompt + text for text in texts]
+        return [text.lower() if self.settings.lower_case else text for text in texts]
 
     def tokenize(self, texts: Sequence[str], prompt_name: str | None = None, **options: Any) -> Any:
         encoded = super().tokenize(self.prepare(texts, prompt_name), **options)
         if not self.settings.include_prompt:
-            encoded["prompt_length"] = [self._prompt_length(prompt_name)] * len(texts)
+            encoded["prompt_length"] = [self.prompt_length(prompt_name)] * len(texts)
         return encoded
 
-    def _prompt_length(self, prompt_name: str | None) -> int:
+    def prompt_length(self, prompt_name: str | None) -> int:
         (prompt,) = self.prepare([""], prompt_name)
         ids = self.tokenizer(prompt)["input_ids"] if prompt else []
         return len(ids) - bool(ids and ids[-1] in self.tokenizer.all_special_ids)
@@ -60,7 +62,7 @@ class Embedder(EncodingPredictor):
         inputs = {key: value for key, value in batch.items() if key != "prompt_length"}
         states, mask = self.model(**inputs).last_hidden_state.float(), batch["attention_mask"]
         if not self.settings.include_prompt:
-            skipped = batch["prompt_length"][:, None] if "prompt_length" in batch else self._prompt_length(None)
+            skipped = batch["prompt_length"][:, None] if "prompt_length" in batch else self.prompt_length(None)
             mask = mask * (mask.cumsum(1) > skipped)
         return self.finish(torch.cat([pool(mode, states, mask) for mode in self.settings.pooling], dim=1))
 

@@ -60,9 +60,16 @@ class EncodingPredictor(Predictor):
         parts = []
         for group in group_by_length([len(ids) for ids in encoded["input_ids"]], *_TOKEN_BUDGET[self.device.type]):
             rows = {key: [column[index] for index in group] for key, column in encoded.items()}
-            parts.append(forward(self.tokenizer.pad(rows, return_tensors="pt").to(self.device)))
+            parts.append(forward(self._padded(rows)))
             order += group
         return torch.cat(parts)[np.argsort(order)]
+
+    def _padded(self, rows: dict[str, Any]) -> Any:
+        """With the model's own pad id, by which a decoder finds a text's last token, and not the tokenizer's."""
+        batch = self.tokenizer.pad(rows, return_tensors="pt").to(self.device)
+        if (padding := getattr(self.model.config, "pad_token_id", None)) is not None:
+            batch["input_ids"].masked_fill_(batch["attention_mask"] == 0, padding)
+        return batch
 
     def predict(self, texts: Sequence[str], **options: Any) -> list[Result]:
         if not texts:
@@ -95,8 +102,7 @@ class EncodingPredictor(Predictor):
     def record_probes(self) -> Manifest:
         manifest = super().record_probes()
         with torch.inference_mode():
-            batch = self.tokenizer.pad(dict(self.tokenize(PROBE_TEXTS)), return_tensors="pt")
-            together = self.forward(batch.to(self.device)).cpu().numpy()
+            together = self.forward(self._padded(dict(self.tokenize(PROBE_TEXTS)))).cpu().numpy()
         if self.distance(np.array([probe.output for probe in manifest.probes]), together) > self.tolerance:
             raise UserError(
                 f"Padding changes the answers of {self.manifest.base_model}, so one caller's text would change "

@@ -35,6 +35,11 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
+def as_list(column: Any) -> list[Any]:
+    """A key that can name several columns, as a list of them."""
+    return column if isinstance(column, list) else [column]
+
+
 def is_numbered(wanted: Wanted) -> bool:
     """Whether columns are given by position, which means that the file has no header."""
     numbered = [isinstance(column, int) for _, column in wanted]
@@ -45,8 +50,8 @@ def is_numbered(wanted: Wanted) -> bool:
 
 def header_merit(cells: Iterable[str], wanted: Wanted) -> int:
     """How well a row would do as the header. A title above it names no column, and fills only one cell."""
-    names = set(map(_name_key, cells)) - {""}
-    return len(names & {_name_key(str(column)) for _, column in wanted}) * 2 + (len(names) > 1)
+    names = set(map(name_key, cells)) - {""}
+    return len(names & {name_key(str(column)) for _, column in wanted}) * 2 + (len(names) > 1)
 
 
 def distinct_names(header: Sequence[str]) -> list[str]:
@@ -57,7 +62,7 @@ def distinct_names(header: Sequence[str]) -> list[str]:
 
 def find_column(place: object, names: Sequence[str], column: str | int) -> int | None:
     """The exact name comes first, then one that differs in case, spaces, hyphens or underscores."""
-    for form in (str, fold, _name_key):
+    for form in (str, fold, name_key):
         matches = [at for at, name in enumerate(names) if form(name) == form(str(column))]
         if len(matches) > 1:
             raise UserError(f"{place} has {len(matches)} columns named {column!r}. Rename all but one.")
@@ -86,5 +91,5 @@ def list_lines(lines: Sequence[int]) -> str:
     return f"line{'s' * (len(lines) > 1)} " + ", ".join(map(str, lines[:10])) + (", ..." if len(lines) > 10 else "")
 
 
-def _name_key(name: str) -> str:
+def name_key(name: str) -> str:
     return fold(name.replace("_", " ").replace("-", " "))

@@ -11,10 +11,12 @@ from tunedock.recipe import Layout, Recipe
 from tunedock_training.data.examples import Examples, LabelledRows, looks_like_an_id, read_examples
 from tunedock_training.data.labels import find_positive_label, label_key, list_labels
 from tunedock_training.data.split import deal_folds, hold_out
+from tunedock_training.data.survey import survey, texts_left_out
 
 # With fewer rows than either, a held-out tenth would be missed in training and would be too small to score on.
 _FEW_ROWS, _FEW_ROWS_A_LABEL = 500, 25
 _ENOUGH_HELD_OUT = 120
+_SURVEYED_ROWS = 5000
 
 Fold = tuple[LabelledRows, LabelledRows]
 """Rows to train on, and rows that are held out."""
@@ -31,6 +33,8 @@ class Dataset:
     positive_label: str | None
     layout: Layout
     """What the model remembers of how to read files: the columns and their meaning, and not how this one was saved."""
+    left_out: list[str]
+    """The columns of text that are not used."""
 
     @property
     def train(self) -> LabelledRows:
@@ -78,7 +82,9 @@ def load_dataset(recipe: Recipe) -> Dataset:
         raise UserError(
             f"training.class_weights names {min(unknown)!r}, and the labels are {list_labels(labels)}. Correct it."
         )
-    return Dataset(source, folds, refits, labels, _positive_label(recipe, labels, source.multi_label), layout)
+    used = {"text": data.text, "label": data.label}
+    left_out = texts_left_out(survey(data.train, data, used, _SURVEYED_ROWS), used.values())
+    return Dataset(source, folds, refits, labels, _positive_label(recipe, labels, source.multi_label), layout, left_out)
 
 
 def has_few_rows_a_label(rows: LabelledRows) -> bool:
@@ -96,7 +102,9 @@ def split(rows: LabelledRows, fraction: float | None, seed: int) -> Fold:
 
 def cross_validation(rows: LabelledRows, seed: int) -> list[Fold]:
     """Each fold costs a fit, so there are only as many as hold out enough rows between them."""
-    count = 5 if len(rows) >= 5 * _ENOUGH_HELD_OUT else 3
+    # A fold that took rows from only some labels would be scored on just the labels that it had learnt least of.
+    usual = round(np.median(list(rows.label_counts().values())))
+    count = max(2, usual) if usual <= 5 else 5 if len(rows) >= 5 * _ENOUGH_HELD_OUT else 3
     dealt = deal_folds(rows.keys, strata_of(rows), count, seed)
     folds: list[Fold] = []
     for number in range(count):

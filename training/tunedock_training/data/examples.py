@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Self, overload
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tunedock.errors import UserError
 from tunedock.recipe import Layout
-from tunedock_training.data.columns import fold, list_lines, option
+from tunedock_training.data.columns import as_list, fold, list_lines, option
 from tunedock_training.data.labels import Cell, Seen, interpret, natural_order
-from tunedock_training.data.tables import cell_text, read_rows
+from tunedock_training.data.tables import MISSING, cell_text, joined_cells, read_rows
 from tunedock_training.data.texts import TextFile, Texts
 
 _MOST_DIFFERENT_CELLS = 200_000
@@ -83,16 +83,19 @@ class Examples:
 
 def read_examples(path: Path, layout: Layout, known_labels: Sequence[str] | None = None) -> Examples:
     """Each label is spelt as in `known_labels`, or without those, as the file most often spells it."""
-    if fold(str(layout.text)) == fold(str(layout.label)):
-        raise UserError(f"The text and label columns are both {layout.text!r}. Name two different columns.")
+    if fold(str(layout.label)) in map(fold, map(str, texts := as_list(layout.text))):
+        raise UserError(f"The text and label columns are both {layout.label!r}. Name two different columns.")
     file, lines, cell_numbers, skipped = TextFile(), array("q"), array("q"), []
     cells: dict[Cell, int] = {}
     several_columns = isinstance(layout.label, list)
     columns: Sequence[str] = ()
     for line, values, names, _ in read_rows(path, layout, ("text", "label")):
         columns = columns or names
-        text, label = cell_text(path, line, values[0]), values[1:] if several_columns else values[1]
-        if not text or label is None:
+        text = joined_cells(path, line, values[: len(texts)])
+        label: Any = values[len(texts) :] if several_columns else values[-1]
+        if isinstance(label, dict) and "choices" in label:
+            label = label["choices"]  # Label Studio's.
+        if not text or label is None or label == MISSING:
             skipped.append(line)
             continue
         if isinstance(label, list):

@@ -17,6 +17,9 @@ from tunedock_training.data.tables import read_rows
 _SAMPLE_ROWS = 2000
 _TEXT_NAMES = {"text", "review", "sentence", "comment", "message", "body", "content", "tweet", "utterance"}
 _LABEL_NAMES = {"label", "labels", "class", "target", "category", "sentiment", "intent", "topic", "tag", "tags"}
+_LABEL_NAMES |= {"choice", "choices", "cats"}
+# What labelling tools and databases record about a row.
+_BOOKKEEPING = {"id", "annotator", "annotators", "user", "worker", "reviewer", "time", "at", "by", "split", "file"}
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,13 @@ class Profile:
     def distinct(self) -> int:
         return len(set(self.cells))
 
+    @property
+    def words(self) -> list[str]:
+        return re.findall(r"[^\W_]+", fold(str(self.name)))
+
     def hint(self, names: set[str]) -> int:
         """2 for one of these names, and 1 for a name that ends in one."""
-        words = re.findall(r"[^\W_]+", fold(str(self.name)))
+        words = self.words
         return bool(words and words[-1] in names) * (1 + (len(words) == 1))
 
     def could_be_labels(self) -> bool:
@@ -72,6 +79,7 @@ def guess_text(profiles: list[Profile]) -> Profile | None:
 
 def guess_label(profiles: list[Profile]) -> list[Profile]:
     """One column of few values, or several of ones and zeros. Empty if none will do."""
+    profiles = [each for each in profiles if not each.hint(_BOOKKEEPING) or _LABEL_NAMES & set(each.words)]
     named = [each for each in profiles if each.hint(_LABEL_NAMES) and each.filled > 0.5 and each.distinct > 1]
     if named:
         return [max(named, key=lambda each: (each.hint(_LABEL_NAMES), -each.distinct))]

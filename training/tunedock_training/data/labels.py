@@ -1,6 +1,7 @@
 """What the cells of a label column mean, and when two labels are one."""
 
 import ast
+import json
 import re
 import unicodedata
 from collections import Counter
@@ -17,7 +18,23 @@ Cell = str | tuple[str, ...]
 """A label cell as the file has it: text, or a list."""
 
 _YES, _NO = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n", ""}
-_GAPS = {"nan", "na", "n/a", "null", "<na>", "#n/a", "#div/0!", "#name?", "#ref!", "#value!", "#num!"}
+_GAPS = {
+    "\\n",
+    "nan",
+    "null",
+    "(null)",
+    "[null]",
+    "<null>",
+    "<na>",
+    "#n/a",
+    "#div/0!",
+    "#name?",
+    "#ref!",
+    "#value!",
+    "#num!",
+}
+# Among words these may be labels, such as North America.
+_GAPS_AMONG_NUMBERS = {"na", "n/a", "none"}
 _POSITIVE_NAMES = {"positive", "pos", "true", "yes", "1"}
 
 
@@ -70,8 +87,8 @@ def interpret(
     """
     multi = _holds_several(cells, layout, known) if layout.multi_label is None else layout.multi_label
     parts = [_labels_in(f"{path}, line {seen.line},", cell, layout, multi) for cell, seen in cells.items()]
-    if not multi:
-        parts = _without_gaps(parts, [*(known or []), *(layout.label_names or {}), *(layout.out_of_scope or [])])
+    written = parts
+    parts = _without_gaps(parts, [*(known or []), *(layout.label_names or {}), *(layout.out_of_scope or [])])
     counts: Counter[str] = Counter()
     for labels, seen in zip(parts, cells.values(), strict=True):
         counts.update(dict.fromkeys(labels, seen.rows))
@@ -96,9 +113,9 @@ def interpret(
 
     return [
         tuple(sorted({name(label, seen.line) for label in labels if label_key(label) not in outside}))
-        if labels or multi
+        if labels or (multi and not before)
         else None
-        for labels, seen in zip(parts, cells.values(), strict=True)
+        for labels, before, seen in zip(parts, written, cells.values(), strict=True)
     ], multi
 
 
@@ -108,11 +125,12 @@ def _spell(label: str) -> str:
 
 
 def _without_gaps(parts: list[list[str]], meant: Sequence[str]) -> list[list[str]]:
-    """Among numbers, NaN or N/A marks a missing label. Among words it may be a label, so only Excel's errors go."""
-    gaps = _GAPS - set(map(label_key, meant))
+    """Leaves out what databases, data frames and spreadsheets write for a missing value, unless it is `meant`."""
+    gaps = _GAPS | _GAPS_AMONG_NUMBERS
     others = {label for labels in parts for label in labels if label_key(label) not in gaps}
     if len(others) < 2 or not all(re.fullmatch(r"-?\d+([.,]\d+)?", label) for label in others):
-        gaps = {gap for gap in gaps if gap.startswith("#")}
+        gaps = _GAPS
+    gaps = gaps - set(map(label_key, meant))
     return [[label for label in labels if label_key(label) not in gaps] for labels in parts]
 
 
@@ -123,34 +141,45 @@ def _labels_in(place: str, cell: Cell, layout: Layout, multi: bool) -> list[str]
             raise UserError(f"{place} has {marks[odd[0]][:40]!r} in the column {odd[0]!r}. Write 1 or 0 there.")
         labels = [name for name, mark in marks.items() if mark in _YES]
     else:
-        labels = _separate(cell, layout) if multi or isinstance(cell, tuple) else [_spell(cell)] * bool(cell)
-    if len(labels) > 1 and not multi:
+        listed = multi or isinstance(cell, tuple) or _is_list_of_one(cell)
+        labels = _separate(cell, layout) if listed else [_spell(str(cell))] * bool(cell)
+    if len(set(labels)) > 1 and not multi:
         raise UserError(f"{place} has several labels, and one is expected. Keep one, or set {option('multi_label')}.")
     return labels
 
 
 def _separate(cell: Cell, layout: Layout) -> list[str]:
     if isinstance(cell, str):
-        pattern = re.escape(layout.label_separator) if layout.label_separator else "[,;|]"
+        pattern = re.escape(layout.label_separator) if layout.label_separator else r"[,;|]|(?<=\w)#(?=\w)"
         items = _written_list(cell)
         cell = tuple(re.split(pattern, cell.removeprefix("[").removesuffix("]"))) if items is None else items
     return [label for label in map(_spell, cell) if label]
 
 
 def _written_list(cell: str) -> tuple[str, ...] | None:
-    """A list as pandas writes it into a CSV: ['a', 'b'] from Python, and ['a' 'b'] or [2 7] from NumPy."""
+    """A list as pandas writes it into a CSV: ['a', 'b'] from Python, and ['a' 'b'] or [2 7] from NumPy.
+
+    Label Studio writes {"choices": ["a", "b"]}.
+    """
+    if cell.startswith("{"):
+        with suppress(ValueError, TypeError, KeyError, RecursionError):
+            return tuple(map(str, json.loads(cell)["choices"]))
     if cell.startswith("[") and cell.endswith("]"):
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
             return tuple(map(str, ast.literal_eval(re.sub(r"(?<=['\d])\s+(?=['\d])", ",", cell))))
     return None
 
 
+def _is_list_of_one(cell: str) -> bool:
+    return (items := _written_list(cell)) is not None and len(items) <= 1
+
+
 def _holds_several(cells: Mapping[Cell, Seen], layout: Layout, known: Sequence[str] | None) -> bool:
     """A comma can be part of a label's name. It separates labels if the parts also occur by themselves."""
-    if isinstance(layout.label, list):
+    if isinstance(layout.label, list) or layout.label_separator:
         return True
-    if layout.label_separator or any(isinstance(cell, tuple) or _written_list(cell) is not None for cell in cells):
-        return True
+    if lists := [cell for cell in cells if isinstance(cell, tuple) or _written_list(cell) is not None]:
+        return any(len(set(_separate(cell, layout))) > 1 for cell in lists)
     if all(re.fullmatch(r"\d+(,5)?|", str(cell)) for cell in cells):
         return False  # Ratings in halves, with a decimal comma.
     alone = {label_key(str(label)) for label in known or cells}

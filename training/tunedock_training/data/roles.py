@@ -1,7 +1,5 @@
 """Which columns hold an embedder's or a generator's rows, where the user has not named them all."""
 
-import contextlib
-import io
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -9,27 +7,29 @@ from typing import Any
 
 from tunedock.errors import UserError
 from tunedock.recipe import COLUMN_KEYS, Layout
-from tunedock_training.data.columns import HEADER_SEARCH_LINES, find_column, option
-from tunedock_training.data.tables import read_rows
+from tunedock_training.data.columns import HEADER_SEARCH_LINES, as_list, find_column, name_key, option
+from tunedock_training.data.survey import Column, survey, unused
 
 Columns = dict[str, Any]
 """By role, which is a key of `Layout`."""
 
+LIKE_PAIRS = (("sentence1", "sentence2"), ("text1", "text2"), ("question1", "question2"), ("premise", "hypothesis"))
+"""Two texts of one kind, and not a query and its document."""
 _PAIRS = (
-    *(("text", "pair"), ("sentence1", "sentence2"), ("text1", "text2"), ("question1", "question2")),
-    *(("anchor", "positive"), ("query", "positive"), ("query", "passage"), ("query", "document")),
-    *(("query", "answer"), ("question", "answer")),
+    *(("text", "pair"), *LIKE_PAIRS, ("anchor", "positive"), ("query", "positive"), ("query", "passage")),
+    *(("query", "document"), ("query", "answer"), ("question", "answer")),
 )
-_EXCHANGES = (
-    *(("prompt", "answer"), ("prompt", "completion"), ("prompt", "response"), ("question", "answer")),
-    *((["instruction", "input"], "output"), (["instruction", "context"], "response")),
-    *(("instruction", "output"), ("instruction", "response"), ("input", "output")),
-)
+_CHATS = ("messages", "conversations", "conversation")
+_PROMPTS = ("prompt", "question", "instruction", "query", "input")
+_ANSWERS = ("answer", "completion", "response", "output")
+_CONTEXTS = ("input", "context")
 _KNOWN: dict[str, list[Columns]] = {
     "embedding": [{"text": text, "pair": pair} for text, pair in _PAIRS],
     "generation": [
-        *({"messages": name} for name in ("messages", "conversations", "conversation")),
-        *({"prompt": prompt, "answer": answer} for prompt, answer in _EXCHANGES),
+        *({"messages": name, "answer": "chosen"} for name in _CHATS),
+        *({"prompt": name, "answer": "chosen"} for name in _PROMPTS),
+        *({"messages": name} for name in (*_CHATS, "chosen")),
+        *({"prompt": prompt, "answer": answer} for prompt in _PROMPTS for answer in _ANSWERS),
     ],
 }
 _OPTIONAL = {"similarity": ("similarity", "score", "similarity_score", "relatedness_score"), "negative": ("negative",)}
@@ -38,6 +38,12 @@ _ADVICE = {
     "generation": f"Name a column of plain texts with {option('text')}, or else data.prompt and data.answer, or "
     "data.messages.",
 }
+ALIKE = {"true": 1.0, "yes": 1.0, "entailment": 1.0, "duplicate": 1.0, "paraphrase": 1.0, "relevant": 1.0}
+ALIKE |= {"similar": 1.0, "match": 1.0, "equivalent": 1.0, "neutral": 0.5}
+ALIKE |= {f"not {word}": 0.0 for word in ALIKE} | {"false": 0.0, "no": 0.0, "contradiction": 0.0}
+ALIKE |= {"irrelevant": 0.0, "dissimilar": 0.0, "different": 0.0, "no match": 0.0}
+"""The similarity that a word stands for."""
+_VERDICT_NAMES = {"label", "labels", "class", "target", "relevance", "rating", "judgment", "judgement", "score", "y"}
 
 
 def named_columns(values: Mapping[str, Any]) -> Columns:
@@ -50,8 +56,13 @@ def columns_of(layout: Layout, task: str) -> Columns:
     return {role: name for role, name in columns.items() if role != "text" or task == "embedding" or len(columns) == 1}
 
 
-def settle_columns(path: Path, layout: Layout, task: str, given: Columns, remembered: Columns | None = None) -> Columns:
-    """`remembered` are those that a model was trained on. With them, a file of bare texts will do too."""
+def settle_columns(
+    path: Path, layout: Layout, task: str, given: Columns, remembered: Columns | None = None
+) -> tuple[Columns, dict[str, Column]]:
+    """The columns by role, and all that the file has.
+
+    `remembered` are those that a model was trained on. With them, a file of bare texts will do too.
+    """
     shapes = [*([remembered] if remembered else []), *_KNOWN[task]]
     if remembered or task == "generation":
         shapes += [{"text": name} for name in (layout.text, "text")]
@@ -60,11 +71,12 @@ def settle_columns(path: Path, layout: Layout, task: str, given: Columns, rememb
     if not shapes:
         raise UserError(f"The columns {', '.join(given)} cannot all be named at once. {_ADVICE[task]}")
     complete = any(shape.keys() - _OPTIONAL.keys() == needed for shape in shapes)
+    cells = survey(path, layout, given)
     if complete and any(isinstance(name, int) for name in given.values()):
-        return given
-    cells = _first_cells(path, layout, given)
-    # If the user named every column, the reader says best which one is missing.
-    found = next((shape for shape in shapes if _has(path, cells, list(shape.values()))), given if complete else None)
+        found: Columns | None = given
+    else:
+        # If the user named every column, the reader says best which one is missing.
+        found = next((each for each in shapes if _has(path, cells, list(each.values()))), given if complete else None)
     if found is None and not cells:
         raise UserError(f"{path} has no rows below its first line. Add rows to it.")
     if found is None:
@@ -73,40 +85,49 @@ def settle_columns(path: Path, layout: Layout, task: str, given: Columns, rememb
     if "pair" in found:
         for role, usual in _OPTIONAL.items():
             found = next(({role: name} for name in usual if _has(path, cells, [name])), {}) | found
-        _refuse_unnamed_scores(path, cells, found)
-    return found
+        if "similarity" not in found:
+            _refuse_unnamed_verdicts(path, unused(cells, found.values()))
+    elif isinstance(found.get("prompt"), str) and found != remembered:
+        others = unused(cells, found.values())
+        contexts = [name for name in _CONTEXTS if _has(path, others, [name])]
+        found = found | {"prompt": [found["prompt"], *contexts]} if contexts else found
+    return found, cells
 
 
 def input_column(path: Path, layout: Layout, task: str, given: Columns) -> Columns:
-    """For `predict`: the column of texts or of prompts."""
-    if chosen := {role: given[role] for role in ("text", "prompt") if role in given}:
+    """For `predict`: the column of texts, of prompts or of chats."""
+    if chosen := {role: given[role] for role in ("text", "prompt", "messages") if role in given}:
         return dict([chosen.popitem()])
     if task == "classification" or isinstance(layout.text, int):
         return {"text": layout.text}
     if isinstance(layout.prompt, int):
         return {"prompt": layout.prompt}
-    cells = _first_cells(path, layout, {})
-    choices = [("prompt", layout.prompt), ("text", layout.text), ("text", "text"), ("text", "prompt")]
+    cells = survey(path, layout, {}, None if isinstance(layout.prompt, list) else HEADER_SEARCH_LINES)
+    choices: list[tuple[str, Any]] = [
+        ("prompt", layout.prompt),
+        ("text", layout.text),
+        ("text", "text"),
+        ("text", "prompt"),
+    ]
+    if task == "generation":
+        choices += [("prompt", as_list(layout.prompt)[0]), *(("messages", name) for name in (layout.messages, *_CHATS))]
     return next(({role: name} for role, name in choices if name and _has(path, cells, [name])), {"text": layout.text})
 
 
-def _first_cells(path: Path, layout: Layout, given: Columns) -> dict[str, Any]:
-    # What the reader has to say is said once the columns are settled.
-    with contextlib.redirect_stderr(io.StringIO()):
-        rows = islice(read_rows(path, layout.with_overrides(given), list(given)), HEADER_SEARCH_LINES)
-        return {name: value for row in rows for name, value in row.cells.items()}
-
-
 def _has(path: Path, cells: Mapping[str, Any], columns: Sequence[Any]) -> bool:
-    names = [name for column in columns for name in (column if isinstance(column, list) else [column])]
-    return all(find_column(path, list(cells), name) is not None for name in names)
+    return all(find_column(path, list(cells), name) is not None for column in columns for name in as_list(column))
 
 
-def _refuse_unnamed_scores(path: Path, cells: Mapping[str, Any], found: Columns) -> None:
+def _refuse_unnamed_verdicts(path: Path, others: Mapping[str, Column]) -> None:
     """Training would pull together the pairs that such a column marks as unlike."""
-    at = find_column(path, list(cells), "label")
-    if "similarity" not in found and at is not None and str(list(cells.values())[at]).replace(".", "").isdecimal():
-        raise UserError(
-            f"{path} has a column of numbers, 'label'. If higher means closer, name it with {option('similarity')}. "
-            "Otherwise keep only the pairs that belong together, and remove the column."
-        )
+    for name, column in others.items():
+        marks, last_word = set(map(name_key, column.marks - {"-"})), name_key(name).rpartition(" ")[2]
+        if last_word.endswith("id") or all(ALIKE.get(mark) == 1 or mark == "1" for mark in marks):
+            continue
+        if column.marks <= {"0", "1", "-1"} or marks <= ALIKE.keys() or last_word in _VERDICT_NAMES:
+            shown = ", ".join(repr(value[:20]) for value in sorted(column.values)[:4])
+            raise UserError(
+                f"The column {name[:40]!r} of {path} ({shown}) may mark some pairs as unlike. If it is higher or true "
+                f"for closer pairs, name it with {option('similarity')}. Otherwise keep only the pairs that belong "
+                "together, and name it in data.ignore."
+            )

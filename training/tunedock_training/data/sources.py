@@ -1,19 +1,21 @@
-"""Where rows come from: a file, gzipped or not, or a Hugging Face data set."""
+"""Where rows come from: a file, which may be compressed, a folder of texts, or a Hugging Face data set."""
 
 import gzip
+import hashlib
 import io
 import re
 import sys
+import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TextIO, cast
+from typing import IO, Any, TextIO, cast
 
 from tunedock.errors import UserError
-from tunedock.files import file_digest
+from tunedock.files import file_digest, visible_files
 from tunedock.recipe import HUB_PREFIX
 from tunedock_training.data.columns import option
 
@@ -31,27 +33,38 @@ class Source:
     name: Path
     """What the user called it."""
     file: Path
+    member: str | None = None
+    """Set if `file` is a zip archive: the one file in it."""
 
     def __str__(self) -> str:
         return str(self.name)
 
     @property
     def suffix(self) -> str:
-        return Path(self.file.name.lower().removesuffix(".gz")).suffix
+        return Path((self.member or self.file.name).lower().removesuffix(".gz")).suffix
 
     def digest(self) -> str:
-        return file_digest(self.file)
+        if self.file.is_file():
+            return file_digest(self.file)
+        listing = [(path.relative_to(self.file).as_posix(), file_digest(path)) for path in visible_files(self.file)]
+        return hashlib.sha256(ascii(listing).encode()).hexdigest()
 
     def note(self, message: str) -> None:
         print(f"{self}: {message}", file=sys.stderr)
 
     @contextmanager
     def open_bytes(self) -> Iterator[IO[bytes]]:
-        with self.file.open("rb") as raw:
-            try:
+        try:
+            with ExitStack() as stack:
+                raw: Any = stack.enter_context(self.file.open("rb"))
+                if self.member:
+                    raw = stack.enter_context(zipfile.ZipFile(raw).open(self.member))
                 yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-                raise UserError(f"{self} is a damaged gzip file ({error}). Download or compress it again.") from None
+        except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+            if isinstance(error, zipfile.BadZipFile) and not self.member:
+                raise  # A workbook's, whose reader explains it.
+            kind = "zip" if self.member else "gzip"
+            raise UserError(f"{self} is a damaged {kind} file ({error}). Download or compress it again.") from None
 
     @contextmanager
     def open_text(self, encoding: str | None) -> Iterator[TextIO]:
@@ -96,9 +109,28 @@ def find_source(path: Path) -> Source:
         from tunedock_training.data.hub import fetch_split
 
         return Source(path, fetch_split(str(path)))
-    if not path.is_file():
+    if not path.is_file() and not path.is_dir():
         raise UserError(
             f"There is no file at {path}. Check the path; in a recipe, it starts from the recipe's folder. "
             f"A Hugging Face data set is written {HUB_PREFIX}NAME:SPLIT."
         )
-    return Source(path, path)
+    return Source(path, path, _zipped_file(path) if path.is_file() and zipfile.is_zipfile(path) else None)
+
+
+def _zipped_file(path: Path) -> str | None:
+    """None for a workbook, which is a zip archive too."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            entries = archive.infolist()
+    except zipfile.BadZipFile:
+        return None
+    names = [each.filename for each in entries if not re.search(r"(^|/)(\.[^/]|__MACOSX/)|/$", each.filename)]
+    if {"[Content_Types].xml", "mimetype"} & set(names):
+        return None
+    if len(names) != 1:
+        listed = ", ".join(repr(name[:60]) for name in names[:3])
+        raise UserError(f"{path} holds {len(names)} files ({listed}). Unpack it, and name the file or folder to read.")
+    usual = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+    if any(each.flag_bits & 1 or each.compress_type not in usual for each in entries):
+        raise UserError(f"{path} has a password or an unusual compression. Unpack it, and name the file to read.")
+    return names[0]

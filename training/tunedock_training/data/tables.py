@@ -8,9 +8,12 @@ from pathlib import Path
 from tunedock.errors import UserError
 from tunedock.recipe import Layout
 from tunedock_serving.protocol import clean_text
-from tunedock_training.data.columns import Row
+from tunedock_training.data.columns import Row, as_list
+from tunedock_training.data.formats.fasttext import LABEL
 from tunedock_training.data.sources import Source, find_source
 
+MISSING = "\\N"
+"""How PostgreSQL and MySQL write a missing value."""
 _UNREADABLE = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook. Save it as .xlsx with no password, or as CSV",
     b"%PDF": "a PDF. Export the table as CSV",
@@ -29,8 +32,8 @@ def read_rows(path: Path, layout: Layout, roles: Sequence[str]) -> Iterator[Row]
     """
     source = find_source(path)
     named = [(role, getattr(layout, role)) for role in roles]
-    wanted = [(role, each) for role, column in named for each in (column if isinstance(column, list) else [column])]
-    rows: Iterator[Row] = import_module(f"{__package__}.formats.{_format(source)}").rows(source, layout, wanted)
+    wanted = [(role, each) for role, column in named for each in as_list(column)]
+    rows: Iterator[Row] = import_module(f"{__package__}.formats.{_format(source, layout)}").rows(source, layout, wanted)
     return rows
 
 
@@ -47,7 +50,25 @@ def cell_text(path: Path, line: int, value: object) -> str:
         raise UserError(f"{path}, line {line}, holds half of a surrogate pair. Remove it.") from None
 
 
-def _format(source: Source) -> str:
+def indented_text(path: Path, line: int, value: object) -> str:
+    """As `cell_text`, for what a generator writes: the first line keeps its indent. One space alone is no indent."""
+    text = cell_text(path, line, value)
+    if not text or not isinstance(value, str) or value == MISSING:
+        return "" if value == MISSING else text
+    indent = re.split("[\r\n]", value[: len(value) - len(value.lstrip())])[-1]
+    return text if indent == " " else indent + text
+
+
+def joined_cells(path: Path, line: int, values: Sequence[object]) -> str:
+    """A text that is spread over several columns."""
+    return "\n\n".join(
+        filter(None, (cell_text(path, line, value) for value in values if len(values) == 1 or value != MISSING))
+    )
+
+
+def _format(source: Source, layout: Layout) -> str:
+    if source.file.is_dir():
+        return "folders"
     with source.open_bytes() as raw:
         start = raw.read(64)
     for mark, advice in _UNREADABLE.items():
@@ -61,4 +82,6 @@ def _format(source: Source) -> str:
         return "parquet"
     if source.suffix in (".json", ".jsonl", ".ndjson") or re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', start):
         return "records"
-    return "delimited"
+    with source.open_text(layout.encoding) as file:
+        first = next((line for line in iter(lambda: file.readline(2**16), "") if line.strip("\ufeff \r\n")), "")
+    return "fasttext" if LABEL.search(first.lstrip("\ufeff")) else "delimited"

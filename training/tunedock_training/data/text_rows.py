@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest
 from tunedock.recipe import Layout, Recipe
-from tunedock_training.data.columns import fold, list_lines
-from tunedock_training.data.conversations import read_messages
-from tunedock_training.data.roles import Columns, columns_of, named_columns, settle_columns
+from tunedock_training.data.columns import Row, as_list, fold, list_lines, name_key
+from tunedock_training.data.conversations import up_to_last_answer
+from tunedock_training.data.exchanges import Exchanges
+from tunedock_training.data.roles import ALIKE, Columns, columns_of, named_columns, settle_columns
 from tunedock_training.data.split import hold_out
-from tunedock_training.data.tables import cell_text, read_rows
+from tunedock_training.data.survey import Column, survey, texts_left_out
+from tunedock_training.data.tables import indented_text, joined_cells, read_rows
 from tunedock_training.data.texts import TextFile, Texts
 
 
@@ -68,6 +70,8 @@ class TextDataset(NamedTuple):
     train: TextRows
     validation: TextRows
     layout: Layout
+    left_out: list[str]
+    """The columns of text that are not used."""
 
 
 def load_text_dataset(recipe: Recipe) -> TextDataset:
@@ -75,14 +79,23 @@ def load_text_dataset(recipe: Recipe) -> TextDataset:
     given = named_columns(data.model_dump(exclude_unset=True))
     if recipe.task == "generation" and len(given) > 1 and given.get("text") == Layout().text:
         del given["text"]  # The recipe in a run's record has every key, in use or not.
-    columns = settle_columns(data.train, data, recipe.task, given)
-    source = read_text_rows(data.train, data, columns)
+    columns, found = settle_columns(data.train, data, recipe.task, given)
+    source = read_text_rows(data.train, data, recipe.task, columns, found)
     if source.similarities is not None and np.ptp(source.similarities) == 0:
         raise UserError(f"Every pair in {data.train} has the same similarity. Add others, or remove that column.")
-    if data.validation is not None:
-        return TextDataset(source, source, read_text_rows(data.validation, data, columns), Layout(**columns))
-    held = hold_out(source.keys, np.zeros(len(source), np.int64), data.validation_fraction, recipe.training.seed)
-    return TextDataset(source, source.take(~held), source.take(held), Layout(**columns))
+    if data.validation is None:
+        held = hold_out(source.keys, np.zeros(len(source), np.int64), data.validation_fraction, recipe.training.seed)
+        train, validation = source.take(~held), source.take(held)
+    else:
+        own = survey(data.validation, data, columns)
+        train, validation = source, read_text_rows(data.validation, data, recipe.task, columns, own)
+    used = [
+        *columns.values(),
+        *(Exchanges.of(data.train, columns, found).parts.values() if "pair" not in columns else []),
+    ]
+    rejected = [name for name in found if fold(name) == "rejected"]
+    left_out = list(dict.fromkeys([*texts_left_out(found, used), *rejected]))
+    return TextDataset(source, train, validation, Layout(**columns, ignore=data.ignore), left_out)
 
 
 def read_for_model(manifest: Manifest, path: Path, overrides: Mapping[str, Any]) -> TextRows:
@@ -90,56 +103,59 @@ def read_for_model(manifest: Manifest, path: Path, overrides: Mapping[str, Any])
     given = named_columns(overrides)
     if not given and any(isinstance(column, int) for column in remembered.values()):
         given = remembered
-    return read_text_rows(path, layout, settle_columns(path, layout, manifest.task, given, remembered))
+    return read_text_rows(path, layout, manifest.task, *settle_columns(path, layout, manifest.task, given, remembered))
 
 
 def read_saved_rows(manifest: Manifest, path: Path) -> TextRows:
     """What `TextRows.records` gave."""
-    return read_text_rows(path, Layout(), {role: role for role in columns_of(manifest.layout, manifest.task)})
+    return read_text_rows(path, Layout(), manifest.task, {role: role for role in survey(path, Layout(), {}, 1)}, {})
 
 
-def read_text_rows(path: Path, layout: Layout, columns: Columns) -> TextRows:
+def read_text_rows(path: Path, layout: Layout, task: str, columns: Columns, found: Mapping[str, Column]) -> TextRows:
+    """`found` are all of the file's columns."""
     if len({fold(str(column)) for column in columns.values()}) < len(columns):
         raise UserError(f"Two of {', '.join(columns)} name the same column of {path}. Name different ones.")
-    roles = list(named_columns(columns))
-    text_roles = [role for role in roles if role != "similarity"]
-    file, lines, similarities, skipped = TextFile(), array("q"), array("d"), []
-    for line, values, _, _ in read_rows(path, layout.with_overrides(columns), roles):
-        cells = _cells(path, line, roles, values)
-        if not all(cells):
-            skipped.append(line)
-            continue
-        if "similarity" in roles:
-            similarities.append(_number(path, line, cells.pop()))
-        for cell in cells:
-            file.append(cell)
-        lines.append(line)
+    columns = named_columns(columns)
+    exchanges = Exchanges.of(path, columns, found) if task == "generation" else None
+    roles = ["messages"] if exchanges and exchanges.is_chat else [role for role in columns if role != "similarity"]
+    file, lines, similarities, skipped, bad = TextFile(), array("q"), array("d"), list[int](), list[int]()
+    for row in read_rows(path, layout.with_overrides(columns), list(columns)):
+        if exchanges and exchanges.is_bad(row):
+            bad.append(row.line)
+        elif not all(cells := _cells(path, row, columns, exchanges)) or ("similarity" in columns and cells[-1] == "-"):
+            skipped.append(row.line)
+        else:
+            if "similarity" in columns:
+                similarities.append(_number(path, row.line, cells.pop()))
+            for cell in cells:
+                file.append(cell)
+            lines.append(row.line)
+    for each, cause in ((bad, "whose answer is marked as bad"), (skipped, "with an empty part, or no answer to learn")):
+        if each:
+            print(f"{path}: skipped {len(each)} rows {cause} ({list_lines(each)})", file=sys.stderr)
     if not lines:
-        raise UserError(f"{path} has no row with all of: {', '.join(roles)}. Check which columns are named.")
-    if skipped:
-        print(f"{path}: skipped {len(skipped)} rows with an empty part ({list_lines(skipped)})", file=sys.stderr)
+        raise UserError(f"{path} has no row with all of: {', '.join(columns)}. Check which columns are named.")
     texts = file.texts()
-    by_role = {role: texts.take(slice(at, None, len(text_roles))) for at, role in enumerate(text_roles)}
-    return TextRows(path, by_role, np.array(similarities) if similarities else None, np.array(lines), skipped, texts)
+    by_role = {role: texts.take(slice(at, None, len(roles))) for at, role in enumerate(roles)}
+    numbers = np.array(similarities) if similarities else None
+    return TextRows(path, by_role, numbers, np.array(lines), sorted(skipped + bad), texts)
 
 
-def joined_cells(path: Path, line: int, values: Sequence[Any]) -> str:
-    """A prompt that is spread over several columns."""
-    return "\n\n".join(filter(None, (cell_text(path, line, value) for value in values)))
-
-
-def _cells(path: Path, line: int, roles: list[str], values: list[Any]) -> list[str]:
-    if roles == ["messages"]:
-        messages = read_messages(path, line, values[0])
-        return [json.dumps(messages, ensure_ascii=False) if messages else ""]
-    if roles == ["prompt", "answer"]:
-        return [joined_cells(path, line, values[:-1]), cell_text(path, line, values[-1])]
-    return [cell_text(path, line, value) for value in values]
+def _cells(path: Path, row: Row, columns: Columns, exchanges: Exchanges | None) -> list[str]:
+    if exchanges and exchanges.is_chat:
+        messages = up_to_last_answer(exchanges.messages(row))
+        return [json.dumps(messages, ensure_ascii=False, default=str) if messages else ""]
+    values, cells = iter(row.values), []
+    for role, column in columns.items():
+        own = [next(values) for _ in as_list(column)]
+        is_written = exchanges and role != "prompt" and len(own) == 1
+        cells.append(indented_text(path, row.line, own[0]) if is_written else joined_cells(path, row.line, own))
+    return cells
 
 
 def _number(path: Path, line: int, cell: str) -> float:
     try:
-        number = float({"true": "1", "false": "0"}.get(cell.lower(), cell).replace(",", "."))
+        number = float(ALIKE.get(name_key(cell), cell.replace(",", ".")))
     except ValueError:
         number = math.nan
     if not math.isfinite(number):

@@ -1,10 +1,11 @@
 """The shape of a task."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 import torch
@@ -40,6 +41,8 @@ class Rows(Protocol):
     @property
     def lines(self) -> NDArray[np.int64]: ...
 
+    def take(self, which: NDArray[np.bool_]) -> Self: ...
+
     def __len__(self) -> int: ...
 
 
@@ -58,6 +61,9 @@ class Task(ABC, Generic[R]):
     refits = False
     """Whether the folds only give scores, and a last fit learns from the held-out rows too."""
     layout: Layout
+    labels: Sequence[str] = ()
+    left_out: Sequence[str]
+    """The file's columns of text that are not used."""
     reads_first_token = False
     """Whether the model's head reads nothing else of the last layer."""
     spare_padding: float = math.inf
@@ -147,6 +153,15 @@ class Task(ABC, Generic[R]):
         """The columns that `predict` adds to a row. They are the same for every result, even an empty one."""
 
 
+def not_learnt(validation: R, train: R) -> R:
+    """Rows that are also trained on would flatter the scores. If all are, that is what the recipe asked for."""
+    learnt = np.isin(validation.keys, train.keys)
+    if learnt.any():
+        fate = "which flatters the scores" if learnt.all() else "and are left out of the scores"
+        print(f"{learnt.sum()} validation rows are also trained on, {fate}.", file=sys.stderr)
+    return validation if learnt.all() or not learnt.any() else validation.take(~learnt)
+
+
 def split_by_length(lengths: NDArray[np.intp], spare_padding: float) -> list[NDArray[np.intp]]:
     """Positions in parts of like length. A part is cut where that saves the most padding, until it saves too little."""
 
@@ -158,6 +173,6 @@ def split_by_length(lengths: NDArray[np.intp], spare_padding: float) -> list[NDA
     return split(lengths.argsort(kind="stable"))
 
 
-def run_texts(predictor: Predictor, texts: Sequence[str]) -> Values:
+def run_texts(predictor: Predictor, texts: Sequence[str], **options: Any) -> Values:
     starts = range(0, len(texts), ROWS_AT_ONCE)
-    return np.concatenate([predictor.run(texts[start : start + ROWS_AT_ONCE]).values for start in starts])
+    return np.concatenate([predictor.run(texts[start : start + ROWS_AT_ONCE], **options).values for start in starts])

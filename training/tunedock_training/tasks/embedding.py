@@ -16,6 +16,8 @@ from tunedock_serving.predictors.base import Predictor, Values
 from tunedock_serving.predictors.embedding import Embedder
 from tunedock_serving.protocol import Result
 from tunedock_training.base_model import BaseModel
+from tunedock_training.data.columns import name_key
+from tunedock_training.data.roles import LIKE_PAIRS
 from tunedock_training.data.text_rows import TextRows
 from tunedock_training.evidence.similarity import correlations, retrieval
 from tunedock_training.methods import apply_method
@@ -31,9 +33,18 @@ _SHOWN = 15
 
 class Embedding(UnlabelledTask):
     def untrained(self, base: BaseModel, training: Training) -> Predictor:
+        recipe = self.recipe
         predictor = open_base(
-            base, "embedding", name=self.recipe.name, layout=self.layout, max_length=training.max_length
+            base,
+            "embedding",
+            name=recipe.name,
+            layout=self.layout,
+            max_length=training.max_length,
+            prompts=recipe.prompts,
         )
+        if (name_key(str(self.layout.text)), name_key(str(self.layout.pair))) in LIKE_PAIRS:
+            settings = cast(Embedder, predictor).settings.model_copy(update={"pair_prompts": (None, None)})
+            predictor.manifest = predictor.manifest.model_copy(update={"embedding": settings})
         predictor.model = apply_method(predictor.model, training).eval()
         return predictor
 
@@ -46,17 +57,24 @@ class Embedding(UnlabelledTask):
 
     def encode(self, predictor: Predictor, rows: TextRows) -> Encoded:
         prepare, limit = cast(Embedder, predictor).prepare, predictor.manifest.max_length
-        columns = [tokenize(predictor.tokenizer, texts, limit, prepare) for texts in rows.columns.values()]
+        columns = [
+            tokenize(predictor.tokenizer, texts, limit, partial(prepare, prompt_name=name))
+            for texts, name in zip(rows.columns.values(), _prompt_names(predictor, rows), strict=True)
+        ]
         return Encoded(columns, _targets(rows))
 
     def step(self, predictor: Predictor, model: Any, rows: Encoded, batch: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
         embedder = copy(cast(Embedder, predictor))
         embedder.model = model
 
-        def embed(column: TokenIds, part: NDArray[np.intp]) -> Tensor:
-            return embedder.forward(column.padded(part, predictor.tokenizer.pad_token_id, predictor.device))
+        def embed(column: TokenIds, name: str | None, part: NDArray[np.intp]) -> Tensor:
+            inputs = column.padded(part, predictor.tokenizer.pad_token_id, predictor.device)
+            if not embedder.settings.include_prompt:
+                inputs["prompt_length"] = inputs["input_ids"].new_full([len(part)], embedder.prompt_length(name))
+            return embedder.forward(inputs)
 
-        columns = [self.in_parts(column, batch, partial(embed, column)) for column in rows.columns]
+        named = zip(rows.columns, _prompt_names(predictor, self.train), strict=True)
+        columns = [self.in_parts(column, batch, partial(embed, column, name)) for column, name in named]
         vectors = nn.functional.normalize(torch.stack(columns, dim=1), dim=2)
         targets = torch.from_numpy(rows.targets[batch]).to(vectors.device)
         loss = _ordering_loss if targets.is_floating_point() else _contrastive_loss
@@ -70,8 +88,8 @@ class Embedding(UnlabelledTask):
 
     def describe(self, predictor: Predictor) -> tuple[Scores, dict[str, Any]]:
         rows = self.validation
-        scores, outputs = self.score(predictor, rows)
-        vectors = _by_row(outputs, rows)
+        vectors = _unit(_vectors(predictor, rows))
+        scores = _scores(vectors, _targets(rows))
         cosines = (vectors[:, 0] * vectors[:, 1]).sum(axis=1)
         if rows.similarities is None:
             surprise = -cosines
@@ -89,9 +107,10 @@ class Embedding(UnlabelledTask):
         return scores, {"pairs": pairs}
 
     @classmethod
-    def score(cls, predictor: Predictor, rows: TextRows) -> tuple[Scores, Values]:
-        outputs = run_texts(predictor, rows.texts)
-        return _scores(_by_row(outputs, rows), _targets(rows)) if "pair" in rows.columns else {}, outputs
+    def score(cls, predictor: Predictor, rows: TextRows) -> tuple[Scores, Values | None]:
+        vectors = _vectors(predictor, rows)
+        scores = _scores(_unit(vectors), _targets(rows)) if "pair" in rows.columns else {}
+        return scores, None if any(_prompt_names(predictor, rows)) else vectors.reshape(-1, vectors.shape[2])
 
     @classmethod
     def answer_cells(cls, manifest: Manifest, result: Result) -> dict[str, Any]:
@@ -105,8 +124,20 @@ def _targets(rows: TextRows) -> NDArray[Any]:
     return np.stack([texts.keys for texts in rows.columns.values()], axis=1).view(np.int64)
 
 
-def _by_row(outputs: Values, rows: TextRows) -> Values:
-    vectors = outputs.reshape(len(rows), len(rows.columns), -1)
+def _prompt_names(predictor: Predictor, rows: TextRows) -> list[str | None]:
+    """For each column. Pairs with a similarity are two of a kind, and get what a caller gets who names no prompt."""
+    query, document = cast(Embedder, predictor).settings.pair_prompts
+    alike = rows.similarities is not None or "pair" not in rows.columns
+    return [None if alike else query if role == "text" else document for role in rows.columns]
+
+
+def _vectors(predictor: Predictor, rows: TextRows) -> Values:
+    """By row and by column."""
+    named = zip(rows.columns.values(), _prompt_names(predictor, rows), strict=True)
+    return np.stack([run_texts(predictor, texts, prompt_name=name) for texts, name in named], axis=1)
+
+
+def _unit(vectors: Values) -> Values:
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=2, keepdims=True), 1e-12))
 
 

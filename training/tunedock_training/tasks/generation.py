@@ -1,7 +1,8 @@
 """Generation: the next token of plain texts, and of answers only in exchanges and conversations."""
 
 import math
-from functools import partial
+from collections.abc import Sequence
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, cast
 
@@ -15,14 +16,16 @@ from tunedock.manifest import Manifest
 from tunedock.recipe import Training
 from tunedock_serving.engine.grouping import group_by_length
 from tunedock_serving.predictors.base import Predictor, Values
+from tunedock_serving.predictors.chat import ChatTemplate
 from tunedock_serving.predictors.generation import Generator
-from tunedock_serving.protocol import Result
+from tunedock_serving.protocol import RequestError, Result
 from tunedock_training.base_model import BaseModel
 from tunedock_training.data.text_rows import TextRows
 from tunedock_training.methods import apply_method
 from tunedock_training.pretrained import open_base
 from tunedock_training.schedule import GENERATOR_MAX_LENGTH
 from tunedock_training.tasks.base import Scores
+from tunedock_training.tasks.chats import answer_start
 from tunedock_training.tasks.transcripts import GIVEN, encode_rows
 from tunedock_training.tasks.unlabelled import UnlabelledTask
 from tunedock_training.tokenization import Encoded
@@ -42,6 +45,12 @@ class Generation(UnlabelledTask):
     _scored: Encoded | None = None
     """The validation rows, kept so that what was cut from them is reported once."""
 
+    @cached_property
+    def _thinks(self) -> bool:
+        """Whether any answer has reasoning in it."""
+        answers: Sequence[str] = self.train.columns.get("answer") or self.train.columns.get("messages") or []
+        return any("</think>" in each or '"reasoning_content": ' in each for each in answers)
+
     def untrained(self, base: BaseModel, training: Training) -> Predictor:
         four_bit = training.method == "qlora"
         generator = cast(
@@ -60,6 +69,12 @@ class Generation(UnlabelledTask):
         chat = bool(tokenizer.chat_template) and "text" not in self.train.columns
         suffix = _PROMPT_SUFFIX if "prompt" in self.train.columns and not chat else ""
         settings = generator.settings.model_copy(update={"chat": chat, "prompt_suffix": suffix})
+        if chat:
+            try:
+                start = answer_start(ChatTemplate(tokenizer, thinks=self._thinks), thinks=self._thinks)
+            except RequestError:
+                raise UserError(f"The chat template of {base.name} fails on one user message. Correct it.") from None
+            settings = settings.model_copy(update={"answer_start": start, "thinks": self._thinks})
         generator.manifest = generator.manifest.model_copy(update={"generation": settings})
         generator.model = apply_method(generator.model, training).eval()
         return generator

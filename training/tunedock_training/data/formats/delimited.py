@@ -2,9 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import islice, takewhile
-from typing import TYPE_CHECKING, Literal, NamedTuple, TextIO
+from typing import NamedTuple, TextIO
 
 from tunedock.errors import UserError
 from tunedock.recipe import Layout
@@ -16,13 +16,10 @@ from tunedock_training.data.columns import (
     find_columns,
     header_merit,
     is_numbered,
-    list_lines,
     option,
 )
+from tunedock_training.data.formats.quoting import Quoting, find_quoting, swallows_rows
 from tunedock_training.data.sources import Source
-
-if TYPE_CHECKING:
-    from _csv import Reader
 
 _USUAL = "\t,;|"
 _UNUSUAL = "@^~¦§\x1f:"
@@ -30,6 +27,7 @@ _TITLE_LINES = 5
 _REQUOTE = 'Put double quotes around the whole text, and write each one inside it twice ("").'
 
 csv.field_size_limit(2**24)
+_split = Quoting().split
 
 
 class _Shape(NamedTuple):
@@ -60,7 +58,6 @@ def _rows(source: Source, layout: Layout, wanted: Wanted) -> Iterator[Row]:
         positions = find_columns(source, shape.header, wanted, advice)
         names, needed = distinct_names(shape.header), max(positions, default=0) + 1
         named = max((at + 1 for at, name in enumerate(shape.header) if name.strip()), default=0)
-        spilt = []
         for line, cells in _records(source, file, shape):
             # Files that were joined end to end repeat their header.
             if not numbered and named > 1 and cells == shape.header:
@@ -72,10 +69,11 @@ def _rows(source: Source, layout: Layout, wanted: Wanted) -> Iterator[Row]:
                         f"quotes around any text that holds {shape.delimiter!r} or a line break, or remove the line."
                     )
                 if needed == named and "".join(cells[named:]).strip():
-                    spilt.append(line)
+                    raise UserError(
+                        f"{source}, line {line}, has a cell in a column with no name, so a text may have spilt over. "
+                        f"Put double quotes around that text, or give the column a name."
+                    )
             yield Row(line, [cells[position] for position in positions], names, cells)
-    if spilt:
-        source.note(f"cells in columns with no name are not used; a text may have spilt over ({list_lines(spilt)})")
 
 
 def _lines(file: TextIO, skip: int) -> Iterator[str]:
@@ -83,20 +81,17 @@ def _lines(file: TextIO, skip: int) -> Iterator[str]:
     return (line.lstrip("\ufeff") for line in islice(file, skip, None))
 
 
-def _split(lines: Iterable[str], delimiter: str, *, quoted: bool = True, strict: bool = False) -> "Reader":
-    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict, skipinitialspace=True)
-
-
 def _records(source: Source, file: TextIO, shape: _Shape) -> Iterator[tuple[int, list[str]]]:
     """Each row that is not blank, and the line on which it starts."""
-    quoted = not _quotes_are_text(file, shape)
-    reader = _split(_lines(file, shape.lines_above), shape.delimiter, quoted=quoted, strict=True)
+    delimiter, width = shape.delimiter, len(shape.header)
+    padded = f"{delimiter} " in next(_lines(file, max(shape.lines_above - 1, 0)))
+    quoting = find_quoting(lambda: _lines(file, shape.lines_above), delimiter, width, padded=padded)
+    reader = quoting.split(_lines(file, shape.lines_above), delimiter, strict=True)
     line = shape.lines_above + 1
     try:
         for cells in reader:
             following = shape.lines_above + reader.line_num + 1
-            if following > line + 1 and _swallows_rows(cells, shape):
+            if following > line + 1 and swallows_rows(cells, delimiter, width):
                 raise UserError(
                     f"{source}, line {line}, seems to swallow the rows after it: a double quote opens a text there "
                     f"and closes lines later. {_REQUOTE}"
@@ -110,36 +105,8 @@ def _records(source: Source, file: TextIO, shape: _Shape) -> Iterator[tuple[int,
         ) from None
 
 
-def _quotes_are_text(file: TextIO, shape: _Shape) -> bool:
-    """Many files never quote. They show it by having one whole row on every line, and quotes that do not pair up."""
-    separators, opening, count = len(shape.header) - 1, 0, 0
-    for line in _lines(file, shape.lines_above):
-        if line.count(shape.delimiter) != separators and line.strip():
-            return False
-        count += 1
-        opening += '"' in line and (line.lstrip(" ").startswith('"') or f'{shape.delimiter}"' in line)
-    if not opening or opening > max(1, count / 2):
-        return False
-    try:
-        return any(
-            _swallows_rows(cells, shape) or (len(cells) != separators + 1 and "".join(cells).strip())
-            for cells in _split(_lines(file, shape.lines_above), shape.delimiter, strict=True)
-        )
-    except csv.Error:
-        return True
-
-
-def _swallows_rows(cells: list[str], shape: _Shape) -> bool:
-    """Whether a quoted text holds just the delimiters that whole rows would."""
-    delimiter, separators = shape.delimiter, len(shape.header) - 1
-    for cell in cells:
-        lines = re.split("\r\n?|\n", cell)
-        if separators and len(lines) > 1 and cell.count(delimiter) == (len(lines) - 1) * separators:
-            # Prose has commas and semicolons too, but follows them with a space or ends the line.
-            inner = [re.search(f"{re.escape(delimiter)}[^ ]", line) for line in lines[1:-1]]
-            if delimiter not in ",;" or (inner and all(inner)):
-                return True
-    return False
+def _header(line: str, delimiter: str) -> list[str]:
+    return [re.sub(r"^'(.*)'$", r"\1", name) for name in next(_split([line], delimiter))]
 
 
 def _find_header(sample: list[str], delimiter: str | None, wanted: Wanted) -> _Shape:
@@ -159,7 +126,7 @@ def _find_header(sample: list[str], delimiter: str | None, wanted: Wanted) -> _S
     best = []
     for line, content in enumerate(sample, 1):
         if content.strip() and not content.lower().startswith("sep="):
-            best.append(max((_Shape(each, next(_split([content], each)), line) for each in delimiters), key=merit))
+            best.append(max((_Shape(each, _header(content, each), line) for each in delimiters), key=merit))
             if merit(best[-1])[0] >= max(1, 2 * len(wanted)):
                 break
     return max(best, key=merit, default=_Shape(",", sample[:1], 1))
@@ -194,8 +161,8 @@ def _even_shape(sample: list[str], delimiter: str, *, titled: bool) -> _Shape | 
 
     titles = list(takewhile(is_title, sample)) if titled else []
     above = len(titles) if "".join(titles).strip() and len(titles) <= _TITLE_LINES else 0
-    for quoted in (True, False):
-        widths = [len(row) for row in _split(sample[above:], delimiter, quoted=quoted) if "".join(row).strip()]
+    for quoting in (Quoting(), Quoting(None), Quoting(backslashes=True), Quoting("'", backslashes=True)):
+        widths = [len(row) for row in quoting.split(sample[above:], delimiter) if "".join(row).strip()]
         # The sample may end in the middle of its last row.
         whole = widths[:-1] if len(sample) == HEADER_SEARCH_LINES and len(widths) > 1 else widths
         if len(set(whole)) == 1 and whole[0] > 1:

@@ -9,11 +9,12 @@ from typing import Any, TextIO
 from tunedock.errors import UserError
 from tunedock.recipe import Layout
 from tunedock_training.data.columns import HEADER_SEARCH_LINES, Row, Wanted, find_column, find_columns
+from tunedock_training.data.formats.label_studio import flattened
 from tunedock_training.data.sources import Source
 
 
 def rows(source: Source, layout: Layout, wanted: Wanted) -> Iterator[Row]:
-    """A key that a record lacks is an empty cell, as long as the first records show that it is a column."""
+    """A key that a record lacks is an empty cell, as long as some record shows that it is a column."""
 
     @lru_cache(maxsize=256)
     def positions(names: tuple[str, ...]) -> list[int | None]:
@@ -25,7 +26,9 @@ def rows(source: Source, layout: Layout, wanted: Wanted) -> Iterator[Row]:
             raise UserError(f"{source} is empty. Add rows to it.")
         for at, column in enumerate(wanted):
             if all(positions(tuple(record))[at] is None for _, record in sample):
-                find_columns(source, list(sample[0][1]), [column])
+                with source.open_text(layout.encoding) as again:
+                    if all(positions(tuple(record))[at] is None for _, record in _records(source, again, wanted)):
+                        find_columns(source, list(sample[0][1]), [column])
         for line, record in chain(sample, records):
             names, values = tuple(record), list(record.values())
             yield Row(line, [None if at is None else values[at] for at in positions(names)], names, values)
@@ -45,7 +48,8 @@ def _records(source: Source, file: TextIO, wanted: Wanted) -> Iterator[tuple[int
         record = {str(at): value for at, value in enumerate(item)} if isinstance(item, list) else item
         if not isinstance(record, dict):
             raise UserError(f"{source}, line {line}, is not a JSON object. {advice}")
-        yield line, record
+        for each in flattened(record):
+            yield line, each
 
 
 def _parse(content: str) -> Any:
@@ -69,6 +73,8 @@ def _table(document: Any, wanted: Wanted) -> list[Any]:
     """The records of a list, of an object that wraps one list, or of the shapes that pandas writes."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
+    if isinstance(document.get("annotations"), list) and isinstance(document.get("data"), dict):
+        return [document]
     parts = list(document.values())
     has_columns = bool(wanted) and find_column("The JSON", list(document), wanted[0][1]) is not None
     if isinstance(document.get("columns"), list) and isinstance(data := document.get("data"), list):
@@ -82,4 +88,5 @@ def _table(document: Any, wanted: Wanted) -> list[Any]:
     if len(parts) > 1 and all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
         return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
     tables = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
-    return tables[0] if len(tables) == 1 and not has_columns else [document]
+    is_chat = any({"role", "from"} & table[0].keys() and {"content", "value"} & table[0].keys() for table in tables)
+    return tables[0] if len(tables) == 1 and not has_columns and not is_chat else [document]

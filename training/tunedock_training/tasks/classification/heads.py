@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.utils import ModelOutput
+from transformers.utils.generic import ModelOutput
 
 from tunedock.manifest import Manifest
 from tunedock.recipe import Training
 from tunedock_serving.predictors import Classifier
 from tunedock_serving.predictors.cosine_head import CosineHead
-from tunedock_serving.predictors.loading import load_config, load_weights
+from tunedock_serving.predictors.loading import load_config, load_weights, require_all
 from tunedock_serving.predictors.pooling import pool
 from tunedock_training.base_model import BaseModel
 from tunedock_training.data.dataset import Dataset
@@ -50,6 +50,8 @@ def with_own_head(base: BaseModel, dataset: Dataset) -> tuple[Any, list[str]]:
     config.label2id = {label: index for index, label in config.id2label.items()}
     config.problem_type = "multi_label_classification" if multi_label else "single_label_classification"
     model, new_weights = load_weights(Classifier.model_class, base.folder, config=config)
+    inside = f"{model.base_model_prefix}."
+    require_all([name for name in new_weights if name.startswith(inside) and ".pooler." not in name], base.folder)
     if not keeps_head:
         # A head of the right size for other labels would start out confidently wrong.
         output = output_layer(model)

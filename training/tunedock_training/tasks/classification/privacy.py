@@ -38,7 +38,7 @@ def finish_head(head: CosineHead, manifest: Manifest, rows: LabelledRows, means:
         shares = weight @ weight.T * strengths
         weight += normalize(shares @ draws) * shares.abs().amax(1, keepdim=True)
         # Or the sum of all rows, less those of the other labels, would give a rare one's.
-        head.offset += means.new_tensor(generator.standard_normal(weight.shape[1])) * 2 / len(rows)
+        head.offset.add_(means.new_tensor(generator.standard_normal(weight.shape[1])) * 2 / len(rows))
         reach = (means * head.gain + head.offset).norm(dim=1, keepdim=True)
         means = torch.where(strengths[:, None] > 0, (reach * weight - head.offset) / head.gain, means)
     head.scale.copy_(cosine_scale(manifest) * weight.norm(dim=1))

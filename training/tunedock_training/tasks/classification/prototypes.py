@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 from tunedock_serving.predictors.cosine_head import CosineHead
 from tunedock_training.evidence.metrics import Marks
 
-_ITERATIONS = 30
+_ITERATIONS = 10
 # How many rows' worth of evidence a channel's own variance has to outweigh, against the mean of all channels.
 _VARIANCE_PRIOR = 100
 # The least share of the other labels' names that a label's own name beats, on average, if the names mean anything.

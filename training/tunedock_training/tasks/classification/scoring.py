@@ -44,7 +44,7 @@ class Answers(NamedTuple):
 
     def scores(self) -> dict[str, float]:
         inside, least = self.in_scope, self.manifest.confidence.abstain_below
-        found = {}
+        found: dict[str, float] = {}
         if inside.any():
             found |= metrics.scores(self.truth[inside], self.predicted[inside], multi_label=self.multi_label)
         answered = self.confidence >= (0.5 if least is None else least)

@@ -27,7 +27,7 @@ from tunedock_training.fitting.checkpoints import Fits, Fitted
 from tunedock_training.fitting.speed import choose_precision
 from tunedock_training.methods import apply_method, head_of
 from tunedock_training.sentence_models import read_pooling
-from tunedock_training.tasks.base import LEAST_ROWS, ROWS_AT_ONCE, Scores, Task, run_texts
+from tunedock_training.tasks.base import LEAST_ROWS, ROWS_AT_ONCE, Scores, Task, not_learnt, run_texts
 from tunedock_training.tasks.classification import frozen, heads, prototypes
 from tunedock_training.tasks.classification.confidence import calibrate
 from tunedock_training.tasks.classification.privacy import finish_head
@@ -47,13 +47,16 @@ class Classification(Task[LabelledRows]):
         super().__init__(recipe)
         self._dataset = dataset = load_dataset(recipe)
         self.train, self.validation, self.layout = dataset.train, dataset.validation, dataset.layout
-        self.folds, self.refits = dataset.folds, dataset.refits
-        self._multi_label = dataset.source.multi_label
+        self.folds, self.refits, self.left_out = dataset.folds, dataset.refits, dataset.left_out
+        if not self.refits:
+            self.validation = not_learnt(self.validation, self.train)
+            self.folds = [(self.train, self.validation)]
+        self.labels, self._multi_label = dataset.labels, dataset.source.multi_label
         self._learns_scope = not self._multi_label and bool(self.train.unlabelled.any())
         self._frozen: frozen.FrozenVectors | None = None
 
     def untrained(self, base: BaseModel, training: Training) -> Predictor:
-        tokenizer, labels, own_head = load_tokenizer(base.folder), self._dataset.labels, []
+        tokenizer, labels, own_head = load_tokenizer(base.folder), list(self.labels), []
         if cosine := heads.takes_cosine_head(base, labels, training):
             model = load_backbone(base.folder)
         else:
@@ -112,7 +115,7 @@ class Classification(Task[LabelledRows]):
         return more
 
     def step(self, predictor: Predictor, model: Any, rows: Encoded, batch: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
-        column, padding = rows.columns[0], predictor.tokenizer.pad_token_id
+        column, padding = rows.columns[0], predictor.model.config.pad_token_id
         logits = self.in_parts(
             column, batch, lambda part: model(**column.padded(part, padding, predictor.device)).logits
         ).float()
