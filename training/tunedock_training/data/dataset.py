@@ -11,12 +11,10 @@ from tunedock.recipe import Layout, Recipe
 from tunedock_training.data.examples import Examples, LabelledRows, looks_like_an_id, read_examples
 from tunedock_training.data.labels import find_positive_label, label_key, list_labels
 from tunedock_training.data.split import deal_folds, hold_out
-from tunedock_training.data.survey import survey, texts_left_out
 
 # With fewer rows than either, a held-out tenth would be missed in training and would be too small to score on.
 _FEW_ROWS, _FEW_ROWS_A_LABEL = 500, 25
 _ENOUGH_HELD_OUT = 120
-_SURVEYED_ROWS = 5000
 
 Fold = tuple[LabelledRows, LabelledRows]
 """Rows to train on, and rows that are held out."""
@@ -33,8 +31,10 @@ class Dataset:
     positive_label: str | None
     layout: Layout
     """What the model remembers of how to read files: the columns and their meaning, and not how this one was saved."""
-    left_out: list[str]
-    """The columns of text that are not used."""
+
+    @property
+    def left_out(self) -> list[str]:
+        return self.source.left_out
 
     @property
     def train(self) -> LabelledRows:
@@ -82,9 +82,7 @@ def load_dataset(recipe: Recipe) -> Dataset:
         raise UserError(
             f"training.class_weights names {min(unknown)!r}, and the labels are {list_labels(labels)}. Correct it."
         )
-    used = {"text": data.text, "label": data.label}
-    left_out = texts_left_out(survey(data.train, data, used, _SURVEYED_ROWS), used.values())
-    return Dataset(source, folds, refits, labels, _positive_label(recipe, labels, source.multi_label), layout, left_out)
+    return Dataset(source, folds, refits, labels, _positive_label(recipe, labels, source.multi_label), layout)
 
 
 def has_few_rows_a_label(rows: LabelledRows) -> bool:

@@ -15,10 +15,12 @@ from tunedock.errors import UserError
 from tunedock.recipe import Layout
 from tunedock_training.data.columns import as_list, fold, list_lines, option
 from tunedock_training.data.labels import Cell, Seen, interpret, natural_order
+from tunedock_training.data.survey import Column, note_row, texts_left_out
 from tunedock_training.data.tables import MISSING, cell_text, joined_cells, read_rows
 from tunedock_training.data.texts import TextFile, Texts
 
 _MOST_DIFFERENT_CELLS = 200_000
+_SURVEYED_ROWS = 5000
 
 
 class Example(NamedTuple):
@@ -79,6 +81,8 @@ class Examples:
     """Rows with no text or no label."""
     multi_label: bool
     columns: list[str]
+    left_out: list[str]
+    """The columns of text that are not used."""
 
 
 def read_examples(path: Path, layout: Layout, known_labels: Sequence[str] | None = None) -> Examples:
@@ -88,9 +92,11 @@ def read_examples(path: Path, layout: Layout, known_labels: Sequence[str] | None
     file, lines, cell_numbers, skipped = TextFile(), array("q"), array("q"), []
     cells: dict[Cell, int] = {}
     several_columns = isinstance(layout.label, list)
-    columns: Sequence[str] = ()
-    for line, values, names, _ in read_rows(path, layout, ("text", "label")):
-        columns = columns or names
+    columns: dict[str, Column] = {}
+    for row in read_rows(path, layout, ("text", "label")):
+        line, values = row.line, row.values
+        if len(lines) < _SURVEYED_ROWS:
+            note_row(columns, row)
         text = joined_cells(path, line, values[: len(texts)])
         label: Any = values[len(texts) :] if several_columns else values[-1]
         if isinstance(label, dict) and "choices" in label:
@@ -123,7 +129,8 @@ def read_examples(path: Path, layout: Layout, known_labels: Sequence[str] | None
         print(f"{path}: skipped {len(skipped)} rows with no text or no label ({list_lines(skipped)})", file=sys.stderr)
     if isinstance(layout.label, int) and known_labels is None and not multi_label:
         _refuse_header_as_row(path, rows)
-    return Examples(path, rows, skipped, multi_label, list(columns))
+    left_out = texts_left_out(columns, [layout.text, layout.label, layout.ignore or []])
+    return Examples(path, rows, skipped, multi_label, list(columns), left_out)
 
 
 def looks_like_an_id(path: Path, layout: Layout, values: object, rows: int) -> UserError:

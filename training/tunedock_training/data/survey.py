@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tunedock.recipe import Layout
-from tunedock_training.data.columns import as_list, name_key
+from tunedock_training.data.columns import Row, as_list, name_key
 from tunedock_training.data.conversations import holds_messages
 from tunedock_training.data.tables import MISSING, read_rows
 
@@ -42,12 +42,16 @@ def survey(path: Path, layout: Layout, given: Mapping[str, Any], most_rows: int 
     # What the reader has to say is said once the columns are settled.
     with contextlib.redirect_stderr(io.StringIO()):
         for row in islice(read_rows(path, layout.with_overrides(given), list(given)), most_rows):
-            for name, value in zip(row.names, row.all_values, strict=False):
-                column = columns.get(name) or columns.setdefault(name, Column())
-                if len(column.values) < _MOST_VALUES and is_filled(value):
-                    column.values.add(str(value).strip()[:_LONGEST_VALUE])
-                    column.nested |= isinstance(value, list | dict) or holds_messages(value)
+            note_row(columns, row)
     return unused(columns, layout.ignore or [])
+
+
+def note_row(columns: dict[str, Column], row: Row) -> None:
+    for name, value in zip(row.names, row.all_values, strict=False):
+        column = columns.get(name) or columns.setdefault(name, Column())
+        if len(column.values) < _MOST_VALUES and is_filled(value):
+            column.values.add(str(value).strip()[:_LONGEST_VALUE])
+            column.nested |= isinstance(value, list | dict) or holds_messages(value)
 
 
 def is_filled(cell: Any) -> bool:

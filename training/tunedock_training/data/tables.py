@@ -61,9 +61,9 @@ def indented_text(path: Path, line: int, value: object) -> str:
 
 def joined_cells(path: Path, line: int, values: Sequence[object]) -> str:
     """A text that is spread over several columns."""
-    return "\n\n".join(
-        filter(None, (cell_text(path, line, value) for value in values if len(values) == 1 or value != MISSING))
-    )
+    if len(values) == 1:
+        return cell_text(path, line, values[0])
+    return "\n\n".join(filter(None, (cell_text(path, line, value) for value in values if value != MISSING)))
 
 
 def _format(source: Source, layout: Layout) -> str:
