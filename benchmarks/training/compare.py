@@ -49,7 +49,8 @@ def ours(model, train, validation, settings, command):
     with tempfile.TemporaryDirectory() as folder:
         recipe, data = Path(folder, "recipe.yaml"), {"train": str(train), "validation": str(validation)}
         values = {"name": "timed", "task": "classification", "base_model": model, "data": data}
-        recipe.write_text(json.dumps(values | {"training": json.loads(settings), "search": {"trials": TRIALS}}))
+        training = json.loads(settings) | {"head": "transformers"}  # As the stock script has.
+        recipe.write_text(json.dumps(values | {"training": training, "search": {"trials": TRIALS}}))
         seconds, _ = timed("-m", "tunedock", command, recipe, "--out", Path(folder, "run"))
         return seconds, json.loads(Path(folder, "run", "run.json").read_text())["scores"]["macro_f1"]
 

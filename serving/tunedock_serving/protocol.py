@@ -61,8 +61,6 @@ class Query:
     prompt_name: str | None = None
 
     def options(self, manifest: Manifest) -> Options:
-        if self.max_tokens is not None and not manifest.generation:
-            raise RequestError(400, "max_token_number is for a generator. Leave it out.")
         if self.prompt_name is not None:
             prompts = manifest.embedding.prompts if manifest.embedding else {}
             if self.prompt_name not in prompts:

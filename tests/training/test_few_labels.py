@@ -27,7 +27,7 @@ from tunedock_training.tasks.classification.prototypes import names_as_texts
 from tunedock_training.tasks.classification.unseen import recombine
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-RECIPE = ROOT / "recipes" / "few-labels.yaml"
+RECIPE = ROOT / "recipes" / "requests.yaml"
 with (ROOT / "recipes" / "requests.csv").open(encoding="utf-8") as requests:
     REQUESTS = [(row["text"], row["label"]) for row in csv.DictReader(requests)]
 NEW = [

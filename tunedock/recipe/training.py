@@ -48,8 +48,8 @@ class Training(Schema):
     """What learns: `lora` adapters on every linear layer, the same on a generator held in 4 bits (`qlora`), the `full`
     model, or a classifier's `head` alone."""
     head: Literal["auto", "cosine", "transformers"] = "auto"
-    """A classifier's [head](classifiers.md#the-head). `auto` is `cosine`, unless the base model already has a head for
-    these labels. A run loads with transformers' `pipeline` only if it has `transformers`."""
+    """A classifier's [head](classifiers.md#the-head). `auto` is nearly always `cosine`. A run loads with transformers'
+    `pipeline` only if it has `transformers`."""
     freeze_embeddings: bool = False
     """Locks the embeddings. Only `full` trains them in the first place."""
     freeze_layers: NonNegativeInt = 0

@@ -16,7 +16,7 @@ from tunedock_serving.predictors.cosine_head import CosineHead
 from tunedock_serving.predictors.loading import load_config, load_weights, require_all
 from tunedock_serving.predictors.pooling import pool
 from tunedock_training.base_model import BaseModel
-from tunedock_training.data.dataset import Dataset
+from tunedock_training.data.dataset import Dataset, is_scarce
 from tunedock_training.data.examples import LabelledRows
 from tunedock_training.data.labels import label_key
 from tunedock_training.sentence_models import architecture_of
@@ -33,11 +33,14 @@ def model_labels(config: Any) -> list[str]:
     return [str(config.id2label[index]) for index in range(config.num_labels)]
 
 
-def takes_cosine_head(base: BaseModel, labels: Sequence[str], training: Training) -> bool:
+def takes_cosine_head(base: BaseModel, dataset: Dataset, training: Training) -> bool:
     if training.head != "auto":
         return training.head == "cosine"
+    # With nothing else learning, a plain encoder's vectors need the hidden layer that transformers' head has.
+    if training.method == "head" and not is_scarce(dataset.train) and not (base.folder / "modules.json").is_file():
+        return False
     is_classifier = architecture_of(base.folder).endswith("ForSequenceClassification")
-    return not (is_classifier and _has_labels(load_config(base.folder), labels))
+    return not (is_classifier and _has_labels(load_config(base.folder), dataset.labels))
 
 
 def with_own_head(base: BaseModel, dataset: Dataset) -> tuple[Any, list[str]]:

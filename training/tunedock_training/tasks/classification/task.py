@@ -57,7 +57,7 @@ class Classification(Task[LabelledRows]):
 
     def untrained(self, base: BaseModel, training: Training) -> Predictor:
         tokenizer, labels, own_head = load_tokenizer(base.folder), list(self.labels), []
-        if cosine := heads.takes_cosine_head(base, labels, training):
+        if cosine := heads.takes_cosine_head(base, self._dataset, training):
             model = load_backbone(base.folder)
         else:
             model, new_weights = heads.with_own_head(base, self._dataset)
