@@ -33,7 +33,11 @@ def test_each_answers_and_a_change_to_one_restarts_only_its_own_pods(
                 url = f"http://{service_address(NAMESPACE, name)}"
                 results[name] = client.post(f"{url}/predictions/{name}", json=body).json()["result"]
                 subprocess.run(["promtool", "check", "metrics"], input=client.get(f"{url}/metrics").content, check=True)
-        assert (set(results["labels"]), len(results["vectors"]), len(results["writer"])) == ({"label", "scores"}, 32, 5)
+        assert (set(results["labels"]), len(results["vectors"]), len(results["writer"])) == (
+            {"label", "confidence", "scores"},
+            32,
+            5,
+        )
 
         releases["labels"] = second_release
         after = deploy()

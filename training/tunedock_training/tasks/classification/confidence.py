@@ -39,7 +39,9 @@ def calibrate(
     multi_label = classifier.manifest.thresholds is not None
     truth = true_marks(rows, classifier.manifest.labels)
     inside = np.asarray(truth.any(axis=1) | multi_label)
-    temperature = fit_temperature(evidence[inside][:, :-1], torch.from_numpy(truth[inside]), multi_label=multi_label)
+    temperature = fit_temperature(
+        evidence[torch.from_numpy(inside), :-1], torch.from_numpy(truth[inside]), multi_label=multi_label
+    )
     apply_temperature(classifier, temperature)
     logits = evidence[:, :-1] / temperature
     evidence = torch.column_stack([logits, evidence[:, -1]])
