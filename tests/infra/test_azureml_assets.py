@@ -3,16 +3,15 @@
 import hashlib
 import json
 import random
-import zipfile
 
 import pytest
 
 from tests.support.azure_mocks import ENDPOINT_KEY, WORKSPACE
-from tests.support.commands import archive_of, package, refusal, tunedock, write_recipe
+from tests.support.commands import package, refusal, tunedock, write_recipe
 from tests.support.fake_storage import FakeContainer
 from tests.support.fake_workspace import ENDPOINT, FakeWorkspace
 from tests.support.loopback import TOKEN, Reply, Service, serving, storage_error, write_program
-from tests.support.models import REVIEWS
+from tests.support.models import REVIEWS, save_tiny_model
 from tunedock.errors import UserError
 from tunedock.release import base_path
 from tunedock_infra.azureml import download
@@ -84,9 +83,8 @@ def test_a_recipe_can_name_registered_data(azure, tmp_path, base_model):
     assert json.loads(reports[0])["labels"] == json.loads(reports[1])["labels"]
 
 
-def test_package_takes_a_registered_model(azure, tmp_path, release):
-    with zipfile.ZipFile(archive_of(release)) as archive:
-        archive.extractall(azure.blobs.folder / "tunedock")
+def test_package_takes_a_registered_model(azure, tmp_path):
+    save_tiny_model(azure.blobs.folder / "tunedock" / "model", labels=["negative", "positive"])
     register(WORKSPACE, "models", "my-bert", {"modelUri": asset_uri(WORKSPACE, "model")}, {"digest": "none"})
     packaged = package("azureml:my-bert:1", tmp_path / "releases", "--name", "mine")
     assert json.loads(packaged.read_text())["labels"] == ["negative", "positive"]

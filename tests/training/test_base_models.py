@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
 from tokenizers import processors
 
-from tests.support.commands import package, refusal, write_csv, write_recipe
+from tests.support.commands import archive_of, package, refusal, write_csv, write_recipe
 from tests.support.models import ARCHITECTURES, review_rows, save_tiny_model, tiny_tokenizer
 from tests.support.other_tasks import save_tiny_embedder
 from tunedock.recipe import load_recipe
@@ -98,6 +98,11 @@ def test_a_setfit_model_is_not_served_without_its_head_unasked(tmp_path):
     (folder / "model_head.pkl").touch()
     assert "SetFit" in refusal("package", folder, "--out", tmp_path)
     assert our_outputs(folder, tmp_path, "--task=embedding").shape == (6, 32)
+
+
+def test_the_model_folder_of_an_archive_is_not_served_without_its_head(release, tmp_path):
+    shutil.unpack_archive(archive_of(release), tmp_path, "zip")
+    assert "Pass the run folder or the .mar" in refusal("package", tmp_path / "model", "--out", tmp_path / "out")
 
 
 def test_e5_gets_its_prompts_and_no_text_gets_two(tmp_path):

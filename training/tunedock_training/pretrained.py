@@ -9,6 +9,7 @@ from tunedock.errors import UserError
 from tunedock.manifest import Generation, Manifest
 from tunedock.recipe import Layout, Prompts, TaskName
 from tunedock_serving.predictors import Classifier, Embedder, Generator, Predictor
+from tunedock_serving.predictors.cosine_head import HEAD_FILE
 from tunedock_serving.predictors.loading import load_backbone, load_config, load_tokenizer, load_weights, require_all
 from tunedock_serving.predictors.logits import read_processors
 from tunedock_training.base_model import SETFIT_HEAD, BaseModel
@@ -41,6 +42,11 @@ def open_published(base: BaseModel, task: TaskName | None, prompts: Prompts | No
         raise UserError(
             f"{base.name} is a SetFit classifier, whose head is a pickle that tunedock does not load. Name it as "
             "base_model in a recipe to train a new head, or for its vectors alone pass --task embedding."
+        )
+    if task != "embedding" and (base.folder / HEAD_FILE).is_file():
+        raise UserError(
+            f"{base.name} is only a part of a run or an archive, and lacks its labels and calibration. Pass the run "
+            "folder or the .mar itself."
         )
     predictor = open_base(base, task or _evident_task(base.folder), prompts=prompts)
     if isinstance(predictor, Generator):

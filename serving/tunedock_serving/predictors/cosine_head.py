@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 from tunedock.errors import UserError
 
-_FILE = "head.safetensors"
+HEAD_FILE = "head.safetensors"
 
 
 class CosineHead(nn.Module):
@@ -39,12 +39,12 @@ class CosineHead(nn.Module):
         return (normalize(vectors.float()) @ self.means.T).amax(1)
 
     def save(self, folder: Path) -> None:
-        save_file(self.state_dict(), folder / _FILE)
+        save_file(self.state_dict(), folder / HEAD_FILE)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         try:
-            weights = load_file(folder / _FILE)
+            weights = load_file(folder / HEAD_FILE)
         except (OSError, SafetensorError) as error:
             raise UserError(
                 f"Cannot read the model's head in {folder} ({error}). Restore it, or train again."
