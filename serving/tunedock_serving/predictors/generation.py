@@ -73,7 +73,7 @@ class Generator(Predictor):
             return self.chat_ids([{"role": "user", "content": text}])
         return self.text_ids(text + self.settings.prompt_suffix)
 
-    @property
+    @cached_property
     def template(self) -> ChatTemplate:
         return ChatTemplate(self.tokenizer, thinks=self.settings.thinks)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tunedock.errors import UserError
+from tunedock_training.data.columns import as_list
 from tunedock_training.data.tables import cell_text, indented_text
 
 Message = dict[str, Any]
@@ -68,7 +69,7 @@ def read_message(path: Path, line: int, turn: dict[str, Any]) -> Message:
         "content": (indented_text if role == "assistant" else cell_text)(path, line, content),
     }
     if calls:
-        message["tool_calls"] = [_call(path, line, each) for each in (calls if isinstance(calls, list) else [calls])]
+        message["tool_calls"] = [_call(path, line, each) for each in as_list(calls)]
         message["content"] *= named != "function_call"
     if any(reasoning):
         message["reasoning_content"] = "\n".join(filter(None, reasoning))
@@ -78,8 +79,7 @@ def read_message(path: Path, line: int, turn: dict[str, Any]) -> Message:
 
 
 def read_tools(path: Path, line: int, cell: Any) -> list[dict[str, Any]]:
-    tools = from_json(cell)
-    tools = [from_json(tool) for tool in (tools if isinstance(tools, list) else [tools])]
+    tools = [from_json(tool) for tool in as_list(from_json(cell))]
     if not all(isinstance(tool, dict) for tool in tools):
         raise UserError(f"{path}, line {line}, has tools that are no list of JSON objects. Write them as OpenAI does.")
     return [tool if "function" in tool else {"type": "function", "function": tool} for tool in tools]

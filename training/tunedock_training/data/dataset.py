@@ -123,8 +123,7 @@ def strata_of(rows: LabelledRows) -> NDArray[np.int64]:
 def _fold(rows: LabelledRows, held: NDArray[np.bool_]) -> Fold:
     """Every label stays in train."""
     for label in sorted(rows.label_counts().keys() - rows.take(~held).label_counts().keys()):
-        has_label = np.array([label in labels for labels in rows.combinations])[rows.combination]
-        held &= rows.keys != rows.keys[has_label].min()
+        held &= rows.keys != rows.keys[rows.has_label(label)].min()
     return rows.take(~held), rows.take(held)
 
 

@@ -48,6 +48,9 @@ class LabelledRows(Sequence[Example]):
     def unlabelled(self) -> NDArray[np.bool_]:
         return np.array([not labels for labels in self.combinations])[self.combination]
 
+    def has_label(self, label: str) -> NDArray[np.bool_]:
+        return np.array([label in labels for labels in self.combinations])[self.combination]
+
     def take(self, which: slice | NDArray[np.intp] | NDArray[np.bool_]) -> Self:
         return replace(self, texts=self.texts.take(which), lines=self.lines[which], combination=self.combination[which])
 

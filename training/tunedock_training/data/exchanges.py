@@ -37,12 +37,13 @@ class Exchanges:
 
     @classmethod
     def of(cls, path: Path, columns: Columns, found: Mapping[str, Column]) -> Self:
-        others = {name: column for name, column in unused(found, columns.values()).items() if column.values}
         if "text" in columns:
             return cls(path, columns, {}, [], False)
+        spare = unused(found, columns.values())
+        others = {name: column for name, column in spare.items() if column.values}
         keys = {name_key(name): name for name in others}
         parts = {part: keys[key] for part, names in _PARTS.items() for key in map(name_key, names) if key in keys}
-        nested = any(column.nested for name, column in found.items() if name not in unused(found, columns.values()))
+        nested = any(column.nested for name, column in found.items() if name not in spare)
         return cls(path, columns, parts, _verdicts(path, others), bool(parts) or nested or "messages" in columns)
 
     @classmethod

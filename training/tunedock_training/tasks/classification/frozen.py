@@ -61,7 +61,7 @@ def sample_each_label(rows: LabelledRows, count: int) -> LabelledRows:
     """At least `count` different texts of each label that has so many."""
     taken = np.zeros(len(rows), np.bool_)
     for label in rows.label_counts():
-        own = np.flatnonzero(np.array([label in labels for labels in rows.combinations])[rows.combination])
+        own = np.flatnonzero(rows.has_label(label))
         taken[own[np.unique(rows.keys[own], return_index=True)[1][:count]]] = True
     return rows.take(taken)
 
