@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import sys
 
 import rattler
@@ -18,3 +19,5 @@ if __name__ == "__main__":
     parser.add_argument("specs", nargs="+")
     parser.add_argument("--runs-at", help="the folder's path when its programs run, if that differs")
     asyncio.run(install(**vars(parser.parse_args())))
+    # rattler's threads cannot be joined, and crash the process if they wake while the interpreter shuts down.
+    os._exit(0)
