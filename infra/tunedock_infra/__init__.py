@@ -1,1 +1,1 @@
-"""Pulumi components that put releases on Kubernetes."""
+"""The Pulumi program that deploys releases, and the commands that work on a stack."""

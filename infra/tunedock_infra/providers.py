@@ -15,13 +15,13 @@ from typing import Any, ClassVar
 from pulumi import dynamic
 
 from tunedock.errors import UserError
-from tunedock_infra import certificates
-from tunedock_infra.azure.image_build import build_image
-from tunedock_infra.azureml.api import Api
-from tunedock_infra.azureml.assets import register
-from tunedock_infra.azureml.traffic import read_traffic, set_traffic
-from tunedock_infra.stores import open_store
-from tunedock_infra.upload import Upload
+from tunedock_infra.clients.azureml.api import Api
+from tunedock_infra.clients.azureml.assets import register
+from tunedock_infra.clients.azureml.traffic import read_traffic, set_traffic
+from tunedock_infra.clients.image_build import build_image
+from tunedock_infra.clients.stores import open_store
+from tunedock_infra.clients.stores.upload import Upload
+from tunedock_infra.stack import certificates
 
 Properties = dict[str, Any]
 
@@ -37,7 +37,7 @@ def _plain_errors() -> Iterator[None]:
 
 
 class _Provider(dynamic.ResourceProvider):
-    """A resource that is made again, in place, when one of its inputs changes or it has gone stale."""
+    """Updates its resource in place when one of `inputs` changes, or when `is_stale` finds drift in its state."""
 
     serialize_as_secret_always = False
     inputs: ClassVar[tuple[str, ...]] = ()

@@ -1,13 +1,22 @@
 """The resources that tunedock's own providers manage."""
 
 from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
 
 import pulumi
 from pulumi import dynamic
 
 from tunedock_infra import providers
-from tunedock_infra.azureml.assets import Kind
-from tunedock_infra.models import File, Model
+from tunedock_infra.clients.azureml.assets import Kind
+
+
+class File(NamedTuple):
+    """An archive, and where `package` put it."""
+
+    digest: str
+    size: int
+    local: Path
 
 
 class Archive(dynamic.Resource, module="tunedock", name="Archive"):
@@ -26,29 +35,6 @@ class Archive(dynamic.Resource, module="tunedock", name="Archive"):
         places = {"store": store, "local": file.local.as_posix(), "source": source, "sibling": sibling}
         properties = {"digest": file.digest, **places}
         super().__init__(providers.ArchiveProvider(), name, properties, pulumi.ResourceOptions(parent=parent))
-
-
-class Archives:
-    """Puts models' files in one store. A base model goes up once, however many adapters name it."""
-
-    def __init__(
-        self,
-        store: pulumi.Input[str],
-        source: str | None,
-        sibling: pulumi.Input[str] | None = None,
-        parent: pulumi.Resource | None = None,
-    ) -> None:
-        self._places, self._sibling, self._parent = (store, source), sibling, parent
-        self._bases: dict[str, Archive] = {}
-
-    def add(self, model: Model, parent: pulumi.Resource) -> list[Archive]:
-        own, *bases = model.files
-        for base in bases:
-            if base.digest not in self._bases:
-                name = f"base--{base.digest[:12]}"
-                self._bases[base.digest] = Archive(name, base, *self._places, self._parent, self._sibling)
-        shared = [self._bases[base.digest] for base in bases]
-        return [Archive(model.workload, own, *self._places, parent, self._sibling), *shared]
 
 
 class Asset(dynamic.Resource, module="tunedock", name="Asset"):

@@ -13,7 +13,7 @@ from tests.support.commands import wait_until
 from tests.support.kubernetes import kubectl, objects
 from tests.support.mocks import deploy, generated_name, write_release
 from tunedock_infra.jobs.manifests import Demand, job_manifest, ray_manifest
-from tunedock_infra.jobs.site import Site
+from tunedock_infra.stack.site import Site
 
 pytestmark = pytest.mark.cluster
 

@@ -14,7 +14,7 @@ from tests.support.kubernetes import kubectl, objects
 from tests.support.mocks import deploy
 from tests.support.other_tasks import save_tiny_generator
 from tunedock.runs import Run, RunRecord
-from tunedock_infra.outputs import sample_body
+from tunedock_infra.workload.outputs import sample_body
 from tunedock_training import package as packaging
 from tunedock_training.claiming import claimed
 from tunedock_training.models import open_model

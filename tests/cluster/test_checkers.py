@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.models import ROOT
-from tunedock_infra.azure import signals
+from tunedock_infra.targets.aks import signals
 
 pytestmark = pytest.mark.cluster
 POD = 'job="tunedock",model="sentiment"'

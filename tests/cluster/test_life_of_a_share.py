@@ -16,8 +16,8 @@ from tests.support.fake_storage import FakeShare
 from tests.support.loopback import TOKEN, serving
 from tests.support.mocks import write_release
 from tunedock.release import Release
-from tunedock_infra.models import files_of
 from tunedock_infra.resources import Archive
+from tunedock_infra.workload.model import files_of
 
 pytestmark = pytest.mark.cluster
 

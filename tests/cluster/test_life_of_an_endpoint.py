@@ -15,10 +15,10 @@ from tests.support.loopback import serving
 from tests.support.mocks import write_release
 from tests.support.models import ROOT
 from tunedock.release import Release
-from tunedock_infra.azureml.registry import ModelRegistry
-from tunedock_infra.config import ModelConfig
-from tunedock_infra.models import Model
+from tunedock_infra.azure.model_registry import ModelRegistry
 from tunedock_infra.resources import Asset, Traffic
+from tunedock_infra.stack.config.model import ModelConfig
+from tunedock_infra.workload.model import Model
 
 pytestmark = pytest.mark.cluster
 

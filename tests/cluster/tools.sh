@@ -32,7 +32,7 @@ PATH=$PATH:$tools/prometheus/usr/bin
 definitions() { go mod download -json "$1" | sed -nE 's/.*"Dir": "(.*)",/\1/p'; }
 TUNEDOCK_TEST_KEDA=$(definitions github.com/kedacore/keda/v2@v2.17.2)/config/crd/bases
 TUNEDOCK_TEST_PROMETHEUS=$(definitions github.com/prometheus-operator/prometheus-operator@v0.85.0)/example/prometheus-operator-crd
-kuberay=$(sed -nE 's/^KUBERAY_VERSION = "(.*)"/\1/p' infra/tunedock_infra/kubernetes/training.py)
+kuberay=$(sed -nE 's/^KUBERAY_VERSION = "(.*)"/\1/p' infra/tunedock_infra/jobs/namespace.py)
 TUNEDOCK_TEST_KUBERAY=$(definitions "github.com/ray-project/kuberay/ray-operator@v$kuberay")/config/crd/bases
 export TUNEDOCK_TEST_KEDA TUNEDOCK_TEST_PROMETHEUS TUNEDOCK_TEST_KUBERAY
 

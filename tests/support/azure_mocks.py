@@ -6,7 +6,7 @@ import re
 import yaml
 
 from tests.support.models import ROOT
-from tunedock_infra import certificates
+from tunedock_infra.stack import certificates
 
 SUBSCRIPTION = "11111111-1111-1111-1111-111111111111"
 ADMIN = "22222222-2222-2222-2222-222222222222"

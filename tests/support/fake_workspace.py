@@ -8,7 +8,7 @@ from pulumi import dynamic
 
 from tests.support.azure_mocks import DATASTORE, WORKSPACE
 from tests.support.loopback import Reply, Service
-from tunedock_infra.azureml.api import Api
+from tunedock_infra.clients.azureml.api import Api
 
 ENDPOINT = f"{WORKSPACE}/onlineEndpoints/sentiment"
 

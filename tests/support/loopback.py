@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from tunedock_infra import certificates
+from tunedock_infra.stack import certificates
 
 TOKEN = "a-token-for-tests"
 

@@ -1,1 +1,1 @@
-"""The `azure` target: everything that a stack provisions around the Kubernetes half."""
+"""The Azure resources that the `azure` and `azureml` targets share."""

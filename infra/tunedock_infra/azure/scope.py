@@ -1,29 +1,16 @@
 """The subscription and resource group that a stack's Azure resources go into."""
 
 from collections.abc import Iterable
-from enum import Enum
 from typing import Generic, TypeVar
 
 import pulumi
 import pulumi_azure_native as native
 from pulumi_azure_native import authorization, resources
 
-from tunedock_infra.azure.config import AzureAccount
+from tunedock_infra.azure.roles import Role
+from tunedock_infra.stack.config.azure import AzureAccount
 
 Target = TypeVar("Target", bound=AzureAccount, covariant=True)
-
-
-class Role(Enum):
-    ACR_PULL = "7f951dda-4ed3-4680-a7ca-43fe172d538d"
-    CLUSTER_USER = "4abbcc35-e782-43d8-92c5-2d3f1bd2253f"
-    CLUSTER_ADMIN = "b1ff04bb-8a4e-4dc4-8eb5-8693973ce19b"
-    NETWORK_CONTRIBUTOR = "4d97b98b-1d4f-4787-a291-c67834d212e7"
-    FILE_WRITER = "69566ab7-960f-475b-8e7c-b3118f30c6bd"
-    FILE_READER = "b8eda974-7b85-4f76-af95-65846b26df6d"
-    BLOB_WRITER = "ba92f5b4-2d11-453d-a403-e96b0029c9fe"
-    BLOB_READER = "2a2b9908-6ea1-4ae2-8e65-a410df84e7d1"
-    DATA_SCIENTIST = "f6c7c914-8db3-469d-8ca1-694a8f32e121"
-    METRICS_READER = "b0d8363b-8ddd-447d-831f-62ca05bff136"
 
 
 class Scope(Generic[Target]):
@@ -49,7 +36,7 @@ class Scope(Generic[Target]):
         parent: pulumi.Resource,
         name: str | None = None,
     ) -> authorization.RoleAssignment:
-        """For a managed identity. Naming its type spares the wait until Entra has heard of it."""
+        """For a managed identity. With the type given, Azure does not look it up, which could fail until Entra replicates."""
         options = pulumi.ResourceOptions(parent=parent)
         return self._assign(name or role.name.lower(), role, identity, on, "ServicePrincipal", options)
 

@@ -19,11 +19,11 @@ from tunedock_infra.jobs.bundle import JOB_NAME, LOG, RUN, Bundle, Command, JobR
 from tunedock_infra.jobs.cluster import STOPPED, JobCluster, Status
 from tunedock_infra.jobs.fetching import choose_folder, fetch_run, holds
 from tunedock_infra.jobs.manifests import demand_of, job_manifest, ray_manifest
-from tunedock_infra.jobs.site import Site
 from tunedock_infra.jobs.store import JobStore, open_job_store
+from tunedock_infra.stack.site import Site
 
 POLL_SECONDS = 2.0
-# Attempts and not time, which passes while a laptop sleeps.
+# A count and not a deadline, which would expire while a laptop sleeps.
 _ATTEMPTS = 30
 
 
@@ -137,7 +137,7 @@ class Jobs:
 
     def _follow(self, job: str, seen: int) -> Status:
         def look() -> tuple[Status, bytes]:
-            # In this order, the log of a job that has ended is whole.
+            # The status is read first, so the log of a job that has ended is complete.
             return self.cluster.status(job), b"".join(self._log(job, seen))
 
         retrying = tenacity.Retrying(

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tunedock.errors import UserError
 from tunedock.schema import DIGEST
+from tunedock_infra.clients.stores.base import Entry, PrunableStore
 from tunedock_infra.commands.stack import Stack, read_stack_file
-from tunedock_infra.stores.base import Entry, PrunableStore
 
 # No upload takes this long.
 _PARTIAL_AGE = timedelta(days=1)

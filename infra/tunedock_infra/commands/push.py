@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from tunedock_infra.clients.stores.upload import Upload
 from tunedock_infra.commands.stack import Stack
-from tunedock_infra.models import files_of, read_release
-from tunedock_infra.upload import Upload
+from tunedock_infra.workload.model import files_of, read_release
 
 
 def push_release(release_file: Path, stack_name: str) -> dict[str, str]:

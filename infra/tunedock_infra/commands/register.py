@@ -6,9 +6,9 @@ from pathlib import Path
 from tunedock.errors import UserError
 from tunedock.files import file_digest
 from tunedock.schema import check_name
-from tunedock_infra.azureml.assets import asset_uri, register
+from tunedock_infra.clients.azureml.assets import asset_uri, register
+from tunedock_infra.clients.stores.azure_blobs import AzureBlobStore
 from tunedock_infra.commands.stack import Stack
-from tunedock_infra.stores.azure_blobs import AzureBlobStore
 
 
 def register_data(file: Path, name: str, stack_name: str) -> str:

@@ -13,9 +13,9 @@ import requests
 from azure.core.exceptions import AzureError
 
 from tunedock.errors import UserError
-from tunedock_infra.azure.credentials import credential, explain
+from tunedock_infra.clients.credentials import credential, explain
 from tunedock_infra.commands.stack import Stack, kubectl_command
-from tunedock_infra.outputs import sample_body
+from tunedock_infra.workload.outputs import sample_body
 
 _SECONDS = 120
 

@@ -11,8 +11,9 @@ from typing import Any
 import yaml
 
 from tunedock.errors import UserError
-from tunedock_infra.settings import Settings, parse_settings
-from tunedock_infra.stores import Store, open_store
+from tunedock_infra.clients.stores import Store, open_store
+from tunedock_infra.targets.loading import parse_settings
+from tunedock_infra.workload.settings import Settings
 
 INSTALL = {
     "pulumi": "https://www.pulumi.com/docs/install/",

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from tunedock.errors import UserError
 from tunedock_infra.jobs.manifests import Manifest
-from tunedock_infra.jobs.site import JOB_LABEL, Site
+from tunedock_infra.stack.site import JOB_LABEL, Site
 
 
 class Status(NamedTuple):
     state: str
-    """`waiting`, `running`, `failed`, or `stopped`, which is also how a job ends well."""
+    """`waiting`, `running`, `failed`, or `stopped`, which includes a job that completed."""
     detail: str = ""
 
     @property
@@ -68,7 +68,7 @@ def _status(items: list[Manifest]) -> Status:
     if failure := reached.get("Failed"):
         return Status("failed", _cause(failure, pods))
     if pending := [pod["status"] for pod in pods if pod["status"]["phase"] == "Pending"]:
-        return Status("waiting", _obstacle(pending[0]))
+        return Status("waiting", _pending_reason(pending[0]))
     if any(pod["status"]["phase"] in ("Running", "Succeeded") for pod in pods):
         return Status("running")
     return Status("waiting", "for a pod")
@@ -85,7 +85,7 @@ def _cause(failure: Manifest, pods: list[Manifest]) -> str:
     return str(failure.get("message", "")).partition("\n")[0]
 
 
-def _obstacle(pod_status: Manifest) -> str:
+def _pending_reason(pod_status: Manifest) -> str:
     for condition in pod_status.get("conditions", []):
         if condition["type"] == "PodScheduled" and condition["status"] != "True":
             return f"for a node ({condition.get('message', '')})"

@@ -1,12 +1,13 @@
 """A job as a Kubernetes Job, or on several nodes as a KubeRay RayJob."""
 
+import math
 from typing import Any, NamedTuple
 
 from tunedock.errors import UserError
 from tunedock.recipe import Recipe
 from tunedock_infra.jobs.bundle import MOUNT, SCRIPT, Command
-from tunedock_infra.jobs.site import HUB_SECRET, JOB_LABEL, Nodes, Site
 from tunedock_infra.kubernetes.cluster import GPU, tolerations
+from tunedock_infra.stack.site import HUB_SECRET, JOB_LABEL, Nodes, Site
 
 Manifest = dict[str, Any]
 _RETRIES = 3
@@ -43,13 +44,13 @@ def demand_of(recipe: Recipe, command: Command, site: Site) -> Demand:
 def _demand_on_ray(devices: int | None, nodes: Nodes) -> Demand:
     if devices is None:
         raise UserError("On a stack, training.devices decides how many nodes Ray gets. Set it.")
-    pods = -(-devices // (nodes.gpus or 1))
+    pods = math.ceil(devices / (nodes.gpus or 1))
     if nodes.most is not None and pods > nodes.most:
         raise UserError(
             f"training.devices is {devices}, which takes {pods} nodes, and the training pool has at most "
             f"{nodes.most}. Lower it, or raise the pool's max_nodes."
         )
-    each = -(-devices // pods)
+    each = math.ceil(devices / pods)
     return Demand(pods, each if nodes.gpus else 0, each)
 
 
@@ -60,7 +61,7 @@ def job_manifest(job: str, site: Site, demand: Demand, user: int) -> Manifest:
     rules = [
         # However often a spot node is taken back, that is no failure.
         {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
-        # tunedock has said what is wrong, and would say it again.
+        # These are tunedock's own errors, which a retry would repeat.
         {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [1, 2]}},
     ]
     spec = {
@@ -104,7 +105,7 @@ def _object(version: str, kind: str, job: str, site: Site, spec: Manifest) -> Ma
 
 
 def _share(site: Site, demand: Demand) -> float:
-    """Of a node. Jobs that take some of its GPUs get as much of the rest."""
+    """The fraction of a node's cores and memory that a pod gets, which is its fraction of the GPUs."""
     return demand.gpus / site.nodes.gpus if site.nodes.gpus else 1
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from tunedock.files import partial_name, replacing
+from tunedock_infra.clients.stores.azure_files import AzureFilesStore
+from tunedock_infra.clients.stores.azure_storage import RANGE_BYTES
+from tunedock_infra.clients.stores.base import Entry
+from tunedock_infra.clients.stores.folder import FolderStore
 from tunedock_infra.kubernetes.pod import USER
-from tunedock_infra.stores.azure_files import AzureFilesStore
-from tunedock_infra.stores.azure_storage import RANGE_BYTES
-from tunedock_infra.stores.base import Entry
-from tunedock_infra.stores.folder import FolderStore
 
 
 class JobStore(Protocol):

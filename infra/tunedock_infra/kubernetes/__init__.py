@@ -1,1 +1,1 @@
-"""The Kubernetes half, which every target shares."""
+"""The Kubernetes objects that serve models, on any cluster."""

@@ -1,4 +1,4 @@
-"""What a target hands to the Kubernetes half."""
+"""A cluster as its target describes it: the provider, the store's volume, and where each model's pods go."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import pulumi
 import pulumi_kubernetes as k8s
 
-from tunedock_infra.jobs.site import Nodes
-from tunedock_infra.models import Model
+from tunedock_infra.stack.site import Nodes
+from tunedock_infra.workload.model import Model
 
 GPU = "nvidia.com/gpu"
 
@@ -21,7 +21,7 @@ class Placement:
     taints: Sequence[str] = ()
     """The keys of the `NoSchedule` taints on those nodes."""
     needs: Sequence[pulumi.Resource] = ()
-    """What has to exist before a pod can start."""
+    """The resources that the Deployment depends on."""
 
 
 @dataclass(frozen=True)
@@ -73,5 +73,5 @@ def tolerations(taints: Sequence[str]) -> list[k8s.core.v1.TolerationArgsDict]:
 
 
 def labels(model: Model) -> dict[str, str]:
-    """They select one workload's pods."""
+    """The selector labels of one Deployment's pods."""
     return {"app.kubernetes.io/name": "tunedock", "app.kubernetes.io/instance": model.workload}

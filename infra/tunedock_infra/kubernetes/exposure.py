@@ -6,10 +6,10 @@ from typing import Any
 import pulumi
 import pulumi_kubernetes as k8s
 
-from tunedock_infra.certificates import KeyPair
 from tunedock_infra.kubernetes.cluster import LoadBalancer, labels
-from tunedock_infra.models import Model
 from tunedock_infra.resources import Authority, Certificate
+from tunedock_infra.stack.certificates import KeyPair
+from tunedock_infra.workload.model import Model
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def expose(
         metadata={
             "namespace": namespace,
             "labels": labels(model),
-            # The pods need a certificate for this address, so it cannot wait for them as a Service usually does.
+            # The pods need a certificate for this address, so Pulumi must not wait for ready endpoints.
             "annotations": {"pulumi.com/waitFor": "jsonpath={.status.loadBalancer.ingress}", **balancer.annotations},
         },
         spec={

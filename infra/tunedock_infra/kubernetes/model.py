@@ -3,14 +3,15 @@
 import pulumi
 import pulumi_kubernetes as k8s
 
-from tunedock_infra.certificates import KeyPair
 from tunedock_infra.kubernetes import network, scaling
 from tunedock_infra.kubernetes.cluster import Cluster, labels
 from tunedock_infra.kubernetes.exposure import expose
 from tunedock_infra.kubernetes.namespace import ServingNamespace
 from tunedock_infra.kubernetes.pod import Wiring, pod_template
-from tunedock_infra.models import Model
-from tunedock_infra.resources import Archives, Authority
+from tunedock_infra.resources import Authority
+from tunedock_infra.stack.certificates import KeyPair
+from tunedock_infra.workload.archives import Archives
+from tunedock_infra.workload.model import Model
 
 
 class ServedModel(pulumi.ComponentResource):
@@ -29,7 +30,7 @@ class ServedModel(pulumi.ComponentResource):
         balancer = cluster.load_balancers.get(model.name)
         exposure = expose(model, balancer, tls, namespace.name, self) if balancer and tls else None
         shared = Wiring(namespace.claim_name, namespace.secret_name)
-        # The canary answers before any request is sent its way. Its address needs no DNS, which the policy denies.
+        # The model's pods wait for the canary's Service, and call its cluster IP because their policy denies DNS.
         canary = self._serve(model.canary, shared).spec.cluster_ip if model.canary else None
         service = self._serve(
             model, shared._replace(tls_secret=exposure.secret_name if exposure else None, canary_address=canary)
@@ -71,7 +72,7 @@ class ServedModel(pulumi.ComponentResource):
         k8s.policy.v1.PodDisruptionBudget(
             name,
             metadata=metadata,
-            # A budget that kept a lone replica would stop its node from ever being patched.
+            # With minAvailable, a single replica would block its node's drain for ever.
             spec={
                 "selector": {"match_labels": labels(model)},
                 "max_unavailable": 1,

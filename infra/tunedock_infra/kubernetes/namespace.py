@@ -7,7 +7,7 @@ from tunedock_infra.kubernetes import network, scaling
 from tunedock_infra.kubernetes.cluster import Cluster
 
 KEYS_ENTRY = "keys"
-# Kubernetes wants a size to match claim and volume by. The store's real size is its own affair.
+# Kubernetes matches a claim to a volume by size, and does not enforce it.
 _NOMINAL_SIZE = {"storage": "1Gi"}
 
 

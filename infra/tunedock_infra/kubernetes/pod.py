@@ -1,15 +1,15 @@
-"""A model's pod. Its arguments are the registration: every replica verifies and loads that digest as it starts."""
+"""A model's pod. Its arguments name the archive: every replica verifies and loads that digest as it starts."""
 
 from typing import NamedTuple
 
 import pulumi
 from pulumi_kubernetes.core import v1
 
-from tunedock_infra.kubernetes import sizing
 from tunedock_infra.kubernetes.cluster import GPU, Placement, labels, tolerations
 from tunedock_infra.kubernetes.namespace import KEYS_ENTRY
-from tunedock_infra.models import Model
-from tunedock_infra.serve_command import PORT, serve_arguments
+from tunedock_infra.workload import sizing
+from tunedock_infra.workload.model import Model
+from tunedock_infra.workload.serve_command import PORT, serve_arguments
 
 USER = 10001
 _PORTS = {"http": PORT, "https": 8443, "metrics": 9090}

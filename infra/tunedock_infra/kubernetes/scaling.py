@@ -5,7 +5,7 @@ import pulumi_kubernetes as k8s
 from pulumi_kubernetes.apiextensions import CustomResource
 
 from tunedock_infra.kubernetes.cluster import Prometheus
-from tunedock_infra.models import Model
+from tunedock_infra.workload.model import Model
 
 JOB = "tunedock"
 _AUTHENTICATION = "prometheus"
@@ -47,7 +47,7 @@ def watch_namespace(namespace: pulumi.Input[str], prometheus: Prometheus, parent
 
 
 def load_query(model: Model) -> str:
-    """Seconds spent in requests per second is the mean number in flight, which a sampled gauge would only hint at."""
+    """The mean number of requests in flight, by Little's law. A gauge would miss bursts between scrapes."""
     return f'sum(rate(tunedock_request_seconds_sum{{job="{JOB}",model="{model.workload}"}}[2m]))'
 
 

@@ -1,1 +1,0 @@
-"""Azure Machine Learning: the model registry, and the target that needs no cluster."""

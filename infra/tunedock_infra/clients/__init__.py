@@ -1,0 +1,1 @@
+"""Clients of the services that tunedock calls itself, outside Pulumi's providers."""

@@ -1,0 +1,1 @@
+"""Azure Machine Learning's REST API: assets, and an endpoint's traffic."""

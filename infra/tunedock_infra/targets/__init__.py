@@ -1,0 +1,1 @@
+"""Where a stack's models run. Each target is a package that meets `loading.Target`."""
