@@ -14,8 +14,8 @@ import sys
 from pathlib import Path
 
 from tunedock.cli import main
-from tunedock_infra.stores.folder import FolderStore
-from tunedock_infra.upload import Upload
+from tunedock_infra.clients.stores.folder import FolderStore
+from tunedock_infra.clients.stores.upload import Upload
 
 
 class _Watch:

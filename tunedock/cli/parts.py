@@ -41,7 +41,7 @@ def local_path(source: str, kind: Literal["data", "models"]) -> str:
     """Downloads an Azure ML asset. Anything else is left as it is."""
     if not source.startswith(ASSET_PREFIX):
         return source
-    from tunedock_infra.azureml.download import download_asset
+    from tunedock_infra.clients.azureml.download import download_asset
 
     return str(download_asset(source, kind))
 

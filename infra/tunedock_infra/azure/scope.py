@@ -36,7 +36,7 @@ class Scope(Generic[Target]):
         parent: pulumi.Resource,
         name: str | None = None,
     ) -> authorization.RoleAssignment:
-        """For a managed identity. With the type given, Azure does not look it up, which could fail until Entra replicates."""
+        """For a managed identity. Given its type, Azure skips a look-up that fails until Entra has replicated."""
         options = pulumi.ResourceOptions(parent=parent)
         return self._assign(name or role.name.lower(), role, identity, on, "ServicePrincipal", options)
 

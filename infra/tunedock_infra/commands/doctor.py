@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from tunedock.errors import UserError
-from tunedock_infra.azureml import capacity as endpoints
 from tunedock_infra.commands.stack import Stack, ask_tool, find_tool
 from tunedock_infra.stack.config.azure import AzureAccount, AzureTarget
 from tunedock_infra.targets.aks.capacity import cores_by_quota
 from tunedock_infra.targets.aks.cost import describe_cost
+from tunedock_infra.targets.azureml import capacity as endpoints
 from tunedock_infra.workload.settings import Settings
 
 _TOOLS = {
