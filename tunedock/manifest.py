@@ -4,8 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from tunedock.recipe import Layout, TaskName
+from tunedock.recipe import Layout
 from tunedock.schema import Digest, Name, Schema, Stored
+from tunedock.tasks import TaskName, get_task
 
 Precision = Literal["float32", "bfloat16", "float16", "int8"]
 PoolingMode = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
@@ -101,8 +102,7 @@ class Manifest(Stored):
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
-        facts = {"classification": len(self.labels) > 1, "embedding": self.embedding, "generation": self.generation}
-        if not facts[self.task]:
+        if not get_task(self.task).is_complete(self):
             raise ValueError(f"what a {self.task} model needs is missing")
         if self.positive_label not in (None, *self.labels):
             raise ValueError(f"positive_label {self.positive_label!r} is none of the labels")

@@ -5,8 +5,8 @@ from pathlib import Path
 from pydantic import PositiveInt
 
 from tunedock.manifest import Precision
-from tunedock.recipe import TaskName
 from tunedock.schema import Digest, Name, Schema, Stored
+from tunedock.tasks import TaskName
 
 
 class GateResult(Schema):

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from pydantic_core import to_json
 
 from tunedock.manifest import Manifest
+from tunedock.tasks import get_task
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_TEXTS = 1000
@@ -66,15 +67,12 @@ class Query:
             if self.prompt_name not in prompts:
                 raise RequestError(400, f"The model has no such prompt_name. It has: {', '.join(prompts) or 'none'}.")
             return {"prompt_name": self.prompt_name}
-        return {"max_tokens": self.max_tokens} if manifest.generation else {}
+        return {"max_tokens": self.max_tokens} if get_task(manifest.task).generates else {}
 
     def answer(self, results: list[Result], manifest: Manifest) -> object:
         raise_failure(results)
-        items: list[Any] = results
-        if not self.full and manifest.task != "classification":
-            items = [result["embedding" if manifest.embedding else "text"] for result in results]
-        elif not self.full and self.shape != "text" and manifest.positive_label is not None:
-            items = [result["scores"][manifest.positive_label] for result in results]
+        task, in_list = get_task(manifest.task), self.shape != "text"
+        items = [each if self.full else task.brief_answer(each, manifest, in_list=in_list) for each in results]
         return (
             {"result": items[0]} if self.shape == "text" else items if self.shape == "list" else {"predictions": items}
         )

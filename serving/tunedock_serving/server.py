@@ -18,6 +18,7 @@ from tunedock.errors import UserError
 from tunedock.manifest import Manifest
 from tunedock.schema import check_name
 from tunedock.server_options import ServerOptions
+from tunedock.tasks import get_task
 from tunedock_serving import torchserve
 from tunedock_serving.archive import unpack
 from tunedock_serving.gateway.backend import Backend
@@ -64,7 +65,7 @@ async def _serve(
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     archive = await asyncio.to_thread(unpack, path, torchserve.model_folder(scratch), digest, base)
     name = name or archive.manifest.name
-    if archive.manifest.generation:
+    if get_task(archive.manifest.task).generates:
         if (options.workers or 1) > 1:
             raise UserError("A generator has one worker, whose batch holds every answer. Add replicas, not workers.")
         options = options.model_copy(update={"workers": 1})
@@ -110,7 +111,7 @@ async def _serve(
 def _task_routes(
     name: str, manifest: Manifest, backend: Backend, options: ServerOptions, crew: Crew, metrics: Metrics
 ) -> TaskRoutes:
-    if manifest.generation:
+    if get_task(manifest.task).generates:
         return GenerationRoutes(Streams(partial(backend.call, "step"), options, metrics), name, manifest)
     batcher = Batcher(partial(backend.call, "predict"), options, crew.workers, manifest.max_length, metrics)
     return TextRoutes(batcher, name, manifest)

@@ -11,7 +11,8 @@ import yaml
 
 from tunedock.errors import UserError
 from tunedock.files import replacing
-from tunedock.recipe import HUB_PREFIX, Layout, Recipe, TaskName
+from tunedock.recipe import HUB_PREFIX, Layout, Recipe
+from tunedock.tasks import TaskName
 from tunedock_training.data.columns import as_list, name_key
 from tunedock_training.data.dataset import Dataset, is_scarce, load_dataset
 from tunedock_training.data.examples import LabelledRows

@@ -9,8 +9,9 @@ from peft import PeftModel
 
 from tunedock.errors import UserError
 from tunedock.model_folder import ADAPTER_WEIGHTS
-from tunedock.recipe import Prompts, TaskName
+from tunedock.recipe import Prompts
 from tunedock.runs import Run
+from tunedock.tasks import TaskName
 from tunedock_serving.archive import MODEL_FOLDER, unpack
 from tunedock_serving.predictors import PREDICTORS, Predictor, fastest, load_predictor
 from tunedock_serving.predictors.adapters import apply_adapter

@@ -15,9 +15,10 @@ from tunedock.errors import UserError
 from tunedock.files import file_digest, flush_to_disk
 from tunedock.manifest import Manifest, Precision
 from tunedock.model_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
-from tunedock.recipe import Prompts, TaskName
+from tunedock.recipe import Prompts
 from tunedock.release import BaseArchive, GateResult, Release, Variant, base_path
 from tunedock.runs import Run
+from tunedock.tasks import TaskName
 from tunedock_serving.archive import BASE_FOLDER, MODEL_FOLDER
 from tunedock_serving.engine.building import CALIBRATION_FILE
 from tunedock_serving.predictors import Predictor, load_predictor

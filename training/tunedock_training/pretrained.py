@@ -7,7 +7,8 @@ from typing import Any
 
 from tunedock.errors import UserError
 from tunedock.manifest import Generation, Manifest
-from tunedock.recipe import Layout, Prompts, TaskName
+from tunedock.recipe import Layout, Prompts
+from tunedock.tasks import TaskName
 from tunedock_serving.predictors import Classifier, Embedder, Generator, Predictor
 from tunedock_serving.predictors.cosine_head import HEAD_FILE
 from tunedock_serving.predictors.loading import load_backbone, load_config, load_tokenizer, load_weights, require_all

@@ -1,7 +1,7 @@
 """What several commands share: groups of arguments, and how a report is printed."""
 
 import json
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, Literal
 import yaml
 
 from tunedock.recipe import ASSET_PREFIX, COLUMN_KEYS, Layout, Recipe, load_recipe
+from tunedock.tasks import BUILT_IN, check_task
 
 _LISTED = 30
 
@@ -52,6 +53,17 @@ def given_recipe(arguments: Namespace) -> Recipe:
     files = {role: Path(local_path(str(path), "data")) for role, path in recipe.data.files().items()}
     base_model = local_path(recipe.base_model, "models")
     return recipe.model_copy(update={"data": recipe.data.model_copy(update=files), "base_model": base_model})
+
+
+def task_argument(parser: ArgumentParser, meaning: str, default: str | None = None) -> None:
+    parser.add_argument("--task", type=_task, default=default, help=f"{', '.join(BUILT_IN)}: {meaning}")
+
+
+def _task(name: str) -> str:
+    try:
+        return check_task(name)
+    except ValueError as error:
+        raise ArgumentTypeError(error) from None
 
 
 def json_argument(parser: ArgumentParser) -> None:

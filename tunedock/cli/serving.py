@@ -2,7 +2,6 @@
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
-from typing import get_args
 
 from tunedock.cli.parts import (
     Commands,
@@ -12,8 +11,9 @@ from tunedock.cli.parts import (
     local_path,
     recipe_arguments,
     show,
+    task_argument,
 )
-from tunedock.recipe import Prompts, TaskName
+from tunedock.recipe import Prompts
 from tunedock.server_options import ServerOptions
 
 _RELEASES = Path("releases")
@@ -24,7 +24,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("model", metavar="MODEL", help="a run, a model folder or a hub id")
     parser.add_argument("--out", type=Path, default=_RELEASES, metavar="DIR", help="default: %(default)s")
     parser.add_argument("--name", help="the model's name (default: the run's, or one made from MODEL)")
-    parser.add_argument("--task", choices=get_args(TaskName), help="what a model folder or hub model does")
+    task_argument(parser, "what a model folder or hub model does")
     parser.add_argument("--data", type=Path, metavar="FILE", help="the gate's rows (default: the run's held-out rows)")
     parser.add_argument(
         "--adapter-only",

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from tunedock.cli.parts import (
     Commands,
@@ -15,13 +15,15 @@ from tunedock.cli.parts import (
     recipe_arguments,
     show,
     show_run,
+    task_argument,
 )
-from tunedock.recipe import ClassifierScore, TaskName
+from tunedock.tasks import DEFAULT_TASK
+from tunedock.tasks.classification import Classification
 
 
 def add_commands(commands: Commands) -> None:
     parser = commands.add(init, _file, layout_arguments)
-    parser.add_argument("--task", choices=get_args(TaskName), default="classification", help="default: %(default)s")
+    task_argument(parser, "what the model will do (default: %(default)s)", DEFAULT_TASK)
     parser.add_argument("--out", type=Path, default=Path("recipe.yaml"), metavar="RECIPE", help="default: %(default)s")
 
     commands.add(check, recipe_arguments, json_argument)
@@ -38,7 +40,7 @@ def add_commands(commands: Commands) -> None:
 
     parser = commands.add(compare, _two_models, _file, layout_arguments, json_argument)
     parser.add_argument(
-        "--score", choices=get_args(ClassifierScore), default="macro_f1", help="what decides (%(default)s)"
+        "--score", choices=list(Classification.scores), default="macro_f1", help="what decides (%(default)s)"
     )
     parser.add_argument("--out", type=Path, help="a new .csv or .jsonl file for all the rows that changed")
 

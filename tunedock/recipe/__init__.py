@@ -3,13 +3,12 @@
 from tunedock.recipe.data import ASSET_PREFIX, COLUMN_KEYS, HUB_PREFIX, Data, Layout
 from tunedock.recipe.loading import load_recipe
 from tunedock.recipe.training import Range, Search, Space, Training
-from tunedock.recipe.whole import ClassifierScore, Prompts, Recipe, TaskName
+from tunedock.recipe.whole import Prompts, Recipe
 
 __all__ = [
     "ASSET_PREFIX",
     "COLUMN_KEYS",
     "HUB_PREFIX",
-    "ClassifierScore",
     "Data",
     "Layout",
     "Prompts",
@@ -17,7 +16,6 @@ __all__ = [
     "Recipe",
     "Search",
     "Space",
-    "TaskName",
     "Training",
     "load_recipe",
 ]

@@ -1,25 +1,13 @@
 """The recipe as a whole."""
 
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from tunedock.recipe.data import Data
 from tunedock.recipe.training import Range, Search, Training
 from tunedock.schema import Name, Schema
-
-TaskName = Literal["classification", "embedding", "generation"]
-ClassifierScore = Literal["macro_f1", "accuracy", "macro_recall", "micro_f1"]
-SCORES: dict[str, tuple[str, ...]] = {
-    "classification": get_args(ClassifierScore),
-    "embedding": ("spearman", "pearson", "mrr", "recall_at_1"),
-    "generation": ("perplexity",),
-}
-_OWN_KEYS = {
-    "classification": ("label", "label_names", "multi_label", "label_separator", "positive_label", "out_of_scope"),
-    "embedding": ("pair", "negative", "similarity"),
-    "generation": ("prompt", "answer", "messages"),
-}
+from tunedock.tasks import BUILT_IN, TaskName, all_tasks, get_task
 
 
 class Abstain(Schema):
@@ -40,7 +28,7 @@ class Recipe(Schema):
     name: Name
     """Names the run, the archive and the model's URL."""
     task: TaskName
-    """What the model does."""
+    """What the model does: `classification`, `embedding` or `generation`."""
     base_model: Annotated[str, Field(min_length=1)]
     """A Hugging Face model id, or a model folder relative to the recipe."""
     revision: str | None = None
@@ -58,31 +46,28 @@ class Recipe(Schema):
     @classmethod
     def _name_score(cls, values: Any) -> Any:
         if isinstance(values, dict) and not isinstance(least := values.get("minimum_score", {}), dict):
-            return values | {"minimum_score": {SCORES.get(str(values.get("task")), ["macro_f1"])[0]: least}}
+            task = all_tasks().get(str(values.get("task")))
+            return values | {"minimum_score": {next(iter(task.scores)): least} if task else {}}
         return values
 
     @model_validator(mode="after")
     def _check_task(self) -> Self:
-        given = self.data.model_dump(exclude_defaults=True)
-        uses = {f"data.{key}": task for task, keys in _OWN_KEYS.items() for key in keys if key in given}
-        if self.training.class_weights is not None:
-            uses["training.class_weights"] = "classification"
-        if self.training.head != "auto":
-            uses["training.head"] = "classification"
-        if self.prompts != Prompts():
-            uses["prompts"] = "embedding"
-        if self.abstain.accuracy is not None:
-            uses["abstain"] = "classification"
-        if task := {"head": "classification", "qlora": "generation"}.get(self.training.method):
-            uses[f"training.method {self.training.method!r}"] = task
-        for key, task in uses.items():
-            if task != self.task:
-                raise ValueError(f"{key} is for {task}, and the task is {self.task}; change one of the two")
+        task, given = get_task(self.task), self.model_dump(exclude_defaults=True)
+        used = {name for name, value in given.items() if value}
+        used |= {f"{section}.{key}" for section in ("data", "training") for key in given.get(section, ())}
+        for other in BUILT_IN.values():
+            foreign = [key for key in other.keys if key in used and key not in task.keys]
+            if (method := self.training.method) in other.methods and method not in task.methods:
+                foreign.append(f"training.method {method!r}")
+            if foreign:
+                raise ValueError(
+                    f"{foreign[0]} is for {other.name}, and the task is {task.name}; change one of the two"
+                )
         for name, least in self.minimum_score.items():
-            if name not in SCORES[self.task]:
-                raise ValueError(f"minimum_score names {name!r}; use one of {', '.join(SCORES[self.task])}")
-            if least > 1 and name != "perplexity":
-                raise ValueError(f"minimum_score.{name} is {least:g}; write a number less than or equal to 1")
+            if name not in task.scores:
+                raise ValueError(f"minimum_score names {name!r}; use one of {', '.join(task.scores)}")
+            if least > (highest := task.scores[name].highest):
+                raise ValueError(f"minimum_score.{name} is {least:g}; write a number less than or equal to {highest:g}")
         return self
 
     @model_validator(mode="after")
