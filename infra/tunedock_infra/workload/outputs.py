@@ -2,13 +2,12 @@
 
 import pulumi
 
+from tunedock.tasks import get_task
 from tunedock_infra.workload.settings import Settings
 
 
 def sample_body(task: str) -> dict[str, object]:
-    if task == "generation":
-        return {"input": "The movie was", "max_token_number": 10}
-    return {"text": "The movie was so good"}
+    return dict(get_task(task).sample_request)
 
 
 def export_models(settings: Settings, store: pulumi.Input[str]) -> None:

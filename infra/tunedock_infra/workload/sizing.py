@@ -2,6 +2,7 @@
 
 import math
 
+from tunedock.tasks import get_task
 from tunedock_infra.workload.model import Model
 
 _MIB = 2**20
@@ -14,7 +15,9 @@ def workers(model: Model) -> int:
     """Unset, one for each core. A GPU, or a generator's large weights, are better used by one."""
     if model.config.workers is not None:
         return model.config.workers
-    return 1 if model.config.gpu or model.release.task == "generation" else min(64, max(1, int(model.config.cpu or 1)))
+    if model.config.gpu or get_task(model.release.task).generates:
+        return 1
+    return min(64, max(1, int(model.config.cpu or 1)))
 
 
 def cores(model: Model) -> float:
