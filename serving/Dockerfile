@@ -31,5 +31,7 @@ USER 10001:10001
 WORKDIR /tmp
 # torch looks up the user's name, and this user has no entry in /etc/passwd.
 ENV HOME=/tmp USER=tunedock HF_HUB_OFFLINE=1
+# torch would send some CUDA operators to Triton, which needs a C compiler.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 EXPOSE 8080
 ENTRYPOINT ["tunedock"]

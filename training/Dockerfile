@@ -34,4 +34,6 @@ USER 10001:10001
 WORKDIR /tmp
 # torch looks up the user's name, and this user has no entry in /etc/passwd.
 ENV HOME=/tmp USER=tunedock RAY_USAGE_STATS_ENABLED=0
+# torch would send some CUDA operators to Triton, which needs a C compiler.
+ENV TORCH_DISABLE_NATIVE_JIT=1
 ENTRYPOINT ["tunedock"]

@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 from pulumi import dynamic
 
 from tunedock.errors import UserError
+from tunedock_infra.clients import rollouts
 from tunedock_infra.clients.azureml.api import Api
 from tunedock_infra.clients.azureml.assets import register
 from tunedock_infra.clients.azureml.traffic import read_traffic, set_traffic
@@ -50,7 +51,7 @@ class _Provider(dynamic.ResourceProvider):
         return False
 
     def differs(self, olds: Properties, news: Properties) -> bool:
-        return any(olds.get(key) != news[key] for key in self.inputs)
+        return any(olds.get(key) != news.get(key) for key in self.inputs)
 
     def diff(self, _id: str, olds: Properties, news: Properties) -> dynamic.DiffResult:
         return dynamic.DiffResult(changes=self.differs(olds, news) or self.is_stale(olds))
@@ -76,12 +77,17 @@ class ArchiveProvider(_Provider):
         return dynamic.CheckResult(news, [])
 
     def make(self, props: Properties) -> Properties:
-        _upload(props).run(open_store(props["store"]))
-        return {"intact": True}
+        store = open_store(props["store"])
+        _upload(props).run(store)
+        return {"intact": True, "etag": store.etag(props["digest"])}
 
     @_plain_errors()
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
-        return dynamic.ReadResult(id_, props | {"intact": open_store(props["store"]).is_intact(props["digest"])})
+        """Hashes the archive only if it has been written since it was last hashed."""
+        store, digest = open_store(props["store"]), props["digest"]
+        etag = store.etag(digest)
+        intact = props["intact"] if etag and etag == props.get("etag") else store.is_intact(digest)
+        return dynamic.ReadResult(id_, props | {"intact": intact, "etag": etag})
 
     def is_stale(self, state: Properties) -> bool:
         return not state["intact"]
@@ -148,6 +154,23 @@ class ImageProvider(_Provider):
     def make(self, props: Properties) -> Properties:
         build_image(props["registry_id"], props["device"], props["image"], props.get("extras"))
         return {}
+
+
+class RolloutProvider(_Provider):
+    inputs = ("uid", "generation", "kubeconfig", "kubectl_options")
+
+    def make(self, props: Properties) -> Properties:
+        with rollouts.watching(props, props["namespace"], props["deployment"]) as rollout:
+            rollout.wait(props["timeout_seconds"], props["is_managed"])
+        return {"complete": True}
+
+    @_plain_errors()
+    def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
+        with rollouts.watching(props, props["namespace"], props["deployment"]) as rollout:
+            return dynamic.ReadResult(id_, props | {"complete": rollout.is_complete()})
+
+    def is_stale(self, state: Properties) -> bool:
+        return not state["complete"]
 
 
 class ApiKeyProvider(_Provider):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pulumi
 from pulumi import dynamic
@@ -86,6 +86,24 @@ class Image(dynamic.Resource, module="tunedock", name="Image"):
     ) -> None:
         properties = {"device": device, "image": image, "registry_id": registry_id, "extras": extras}
         super().__init__(providers.ImageProvider(), "training" if extras else device, properties, opts)
+
+
+class Rollout(dynamic.Resource, module="tunedock", name="Rollout"):
+    """The wait for one generation of a Deployment. A failed wait is not recorded, so the next `up` waits again."""
+
+    def __init__(
+        self,
+        name: str,
+        deployment: pulumi.Output[Any],
+        access: Mapping[str, object],
+        timeout_seconds: int | None,
+        is_managed: bool,
+        parent: pulumi.Resource,
+    ) -> None:
+        """`deployment` is its metadata, and `access` has the stack's `kubeconfig` or `kubectl_options`."""
+        which = {key: getattr(deployment, key) for key in ("namespace", "uid", "generation")} | {"deployment": name}
+        properties = {**which, **access, "timeout_seconds": timeout_seconds, "is_managed": is_managed}
+        super().__init__(providers.RolloutProvider(), name, properties, pulumi.ResourceOptions(parent=parent))
 
 
 class ApiKey(dynamic.Resource, module="tunedock", name="ApiKey"):

@@ -3,19 +3,28 @@
 import json
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
+import pulumi
 import pytest
 
 from tests.support.azure_mocks import filled_in, with_training_pool
 from tests.support.commands import wait_until
+from tests.support.engine import Project
 from tests.support.kubernetes import kubectl, objects
 from tests.support.mocks import deploy, generated_name, write_release
+from tunedock.release import Release
 from tunedock_infra.jobs.manifests import Demand, job_manifest, ray_manifest
+from tunedock_infra.kubernetes import scaling
+from tunedock_infra.kubernetes.cluster import Prometheus
+from tunedock_infra.stack.config.model import ModelConfig
 from tunedock_infra.stack.site import Site
+from tunedock_infra.workload.model import Model
 
 pytestmark = pytest.mark.cluster
+SYSTEM = "--namespace=kube-system"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -44,7 +53,7 @@ def objects_of(deployed):
     items = [
         each.inputs | {"metadata": {"name": generated_name(each.name)} | each.inputs.get("metadata", {})}
         for each in deployed.resources
-        if each.kind.startswith("kubernetes:") and "helm" not in each.kind
+        if each.kind.startswith("kubernetes:") and "helm" not in each.kind and not each.kind.endswith("Patch")
     ]
     for namespace in (item for item in items if item["kind"] == "Namespace"):
         kubectl("create", "--validate=strict", "--filename=-", input=json.dumps(namespace))
@@ -72,6 +81,42 @@ def test_every_object_is_valid_and_every_pod_is_admitted(tmp_path, name, exposur
     for item in [pods[0], *custom]:
         with pytest.raises(subprocess.CalledProcessError):
             try_to_create(item | {"spec": item["spec"] | {"misspelt": 1}})
+
+
+def test_up_binds_kedas_operator_and_waits_until_it_has_queried(tmp_path):
+    """An idle Deployment stands in for the add-on's, and this test for its controller."""
+    kubectl("create", "serviceaccount", scaling.OPERATOR, SYSTEM)
+    kubectl("create", "deployment", scaling.OPERATOR, "--image=localhost/pause:test", SYSTEM)
+    (first,) = wait_until(lambda: objects("pods", SYSTEM))
+    release = tmp_path / write_release(tmp_path)
+    model = Model("sentiment", ModelConfig(release=release, max_replicas=2), Release.read(release))
+
+    def program():
+        options = pulumi.ResourceOptions()
+        prometheus = Prometheus("https://metrics.invalid", "client", scaling.bind_operator("client", options))
+        scaling.autoscale(model, "default", prometheus, options)
+
+    def report(ready, active_reason):
+        active = {"type": "Active", "status": "False"} | ({"reason": active_reason} if active_reason else {})
+        status = json.dumps({"status": {"conditions": [{"type": "Ready", "status": ready}, active]}})
+        kubectl("patch", "scaledobject/sentiment", "--subresource=status", "--type=merge", "--patch", status)
+
+    stack = Project(tmp_path, program=program)
+    with ThreadPoolExecutor(1) as pool:
+        up = pool.submit(stack.up)
+        try:
+            wait_until(lambda: up.done() or objects("scaledobjects"))
+            for not_yet in [("True", None), ("False", "ScalerNotActive")]:
+                report(*not_yet)
+                assert not wait([up], timeout=4).done
+        finally:
+            report("True", "ScalerNotActive")
+        up.result()
+    account = json.loads(kubectl("get", "serviceaccount", scaling.OPERATOR, SYSTEM, "--output=json"))
+    assert account["metadata"]["annotations"]["azure.workload.identity/client-id"] == "client"
+    assert {pod["metadata"]["name"] for pod in objects("pods", SYSTEM)} - {first["metadata"]["name"]}
+    stack.stack.destroy()
+    kubectl("delete", "deployment", scaling.OPERATOR, SYSTEM)
 
 
 def test_a_job_and_a_ray_job_are_valid_and_their_pods_are_admitted(tmp_path):

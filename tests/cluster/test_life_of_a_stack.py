@@ -5,6 +5,8 @@ import os
 import shutil
 import ssl
 import subprocess
+import time
+from datetime import datetime
 
 import httpx
 import pytest
@@ -150,19 +152,41 @@ def test_an_archive_that_was_damaged_after_packaging_is_not_uploaded(stack, rele
     assert len(list(stack.store.iterdir())) == 2
 
 
-# `up` waits out the whole timeout. A corrupt archive shows at once, and wrong answers only when a worker has started.
-@pytest.mark.parametrize(("cause", "seconds"), [("is corrupt", 30), ("fails its probes", 60)])
-def test_a_bad_archive_fails_up_with_the_cause_while_the_old_one_serves(
-    stack, release, second_release, tmp_path, cause, seconds
+@pytest.mark.parametrize("cause", ["is corrupt", "fails its probes"])
+def test_a_bad_archive_fails_up_at_once_with_the_cause_while_the_old_one_serves(
+    stack, release, second_release, tmp_path, cause
 ):
     if cause == "is corrupt":
         bad = release_with(release, archive_of(release).read_bytes()[:50_000], tmp_path)
     else:
         bad = with_other_weights(release, second_release, tmp_path)
-    stack.use(bad, replicas=2, rollout_timeout_seconds=seconds)
-    with stack.load() as outcomes, pytest.raises(CommandError, match=cause):
+    stack.use(bad, replicas=2)
+    with stack.load() as outcomes, pytest.raises(CommandError, match=cause) as failure:
         stack.up()
+    assert seconds_since_first_crash() < 60 and "Traceback" not in str(failure.value)
     assert set(outcomes) == {digest_of(second_release)}, outcomes
+
+
+def seconds_since_first_crash():
+    containers = [
+        each for pod in objects("pods", "--namespace", NAMESPACE) for each in pod["status"]["containerStatuses"]
+    ]
+    ends = [
+        each[key]["terminated"] for each in containers for key in ("state", "lastState") if "terminated" in each[key]
+    ]
+    return time.time() - min(datetime.fromisoformat(each["finishedAt"]).timestamp() for each in ends)
+
+
+def test_an_image_that_cannot_be_pulled_fails_up_and_is_left_for_the_next(stack, second_release):
+    target = json.loads(stack.stack.get_config("kubernetes").value)
+    stack.use(second_release, replicas=2)
+    stack.configure(kubernetes=target | {"image": "localhost/absent:1"})
+    try:
+        with pytest.raises(CommandError, match=r"failed.* Failed to pull image"):
+            stack.up()
+        assert stack.preview() == {"update": 1}
+    finally:
+        stack.configure(kubernetes=target)
 
 
 def test_an_earlier_release_file_is_enough_to_go_back(stack, release):
@@ -204,6 +228,16 @@ def test_smoke_fails_for_a_model_that_is_down(stack, monkeypatch):
     kubectl("scale", "deployment/sentiment", "--replicas=0", "--namespace", NAMESPACE)
     wait_until(lambda: len(objects("pods", "--namespace", NAMESPACE)) == 1)
     assert "sentiment does not answer" in refusal("smoke", "test")
+
+
+def test_a_parked_model_has_no_pods_and_a_new_one_can_start_parked(stack, release, monkeypatch):
+    stack.configure(models={name: {"release": str(release), "replicas": 0} for name in ("sentiment", "other")})
+    stack.up()
+    assert objects("pods", "--namespace", NAMESPACE) == []
+    stack.refresh()
+    assert stack.up() == {}
+    stack.enter(monkeypatch)
+    assert tunedock("smoke", "test").count("parked") == 2
 
 
 def test_destroy_leaves_only_the_archives(stack):

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from pathlib import Path
 
 import dill
@@ -23,9 +24,21 @@ def stacks(request, tmp_path_factory):
 
 
 def test_every_resource_keeps_its_urn(stacks):
-    then, now = ({urn for urn in side if ":OnlineDeployment::" not in urn} for side in stacks)
-    # A managed deployment is named after its image, and so rolls over with the serving code as pods do.
-    assert then == now
+    then, now = stacks
+    # A managed deployment is named after its image, and so rolls over with the serving code as pods do. A pool is
+    # named after its pod limit, which 0.1.0 did not set. The stores' keys are no longer kept in Secrets.
+    goes = r":OnlineDeployment::|:AgentPool::|:Secret::\w+-store$"
+    assert [urn for urn in then if urn not in now and not re.search(goes, urn)] == []
+    for kind in (":OnlineDeployment::", ":AgentPool::"):
+        assert sum(kind in urn for urn in then) == sum(kind in urn for urn in now)
+
+
+def test_no_input_of_an_azure_resource_changes_but_those_that_are_ignored(stacks):
+    then, now = stacks
+    ignored = {"principalType", "agentPoolProfiles"}
+    kept = [urn for urn in then if urn in now and "$azure-native:" in urn]
+    changed = {(urn, key) for urn in kept for key in then[urn] | now[urn] if then[urn].get(key) != now[urn].get(key)}
+    assert kept and {each for each in changed if each[1] not in ignored} == set()
 
 
 def test_every_stored_provider_opens_as_the_one_that_manages_its_resource_today(stacks):

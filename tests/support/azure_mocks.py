@@ -10,10 +10,13 @@ from tunedock_infra.stack import certificates
 
 SUBSCRIPTION = "11111111-1111-1111-1111-111111111111"
 ADMIN = "22222222-2222-2222-2222-222222222222"
-ACCOUNT_KEY, API_KEY = "the-storage-account-key", "the-generated-api-key"
+TENANT = "44444444-4444-4444-4444-444444444444"
+READER = "33333333-3333-3333-3333-333333333333"
+SUBNET = f"/subscriptions/{SUBSCRIPTION}/resourceGroups/runners/providers/Microsoft.Network/virtualNetworks/a/subnets/b"
+API_KEY = "the-generated-api-key"
 CLUSTER_TOKEN, ENDPOINT_KEY = "a-cluster-token", "the-endpoint-key"
 _PAIR = certificates.new_authority()
-SECRETS = (ACCOUNT_KEY, API_KEY, CLUSTER_TOKEN, ENDPOINT_KEY, _PAIR.key.splitlines()[2])
+SECRETS = (API_KEY, CLUSTER_TOKEN, ENDPOINT_KEY, _PAIR.key.splitlines()[2])
 WORKSPACE = (
     f"/subscriptions/{SUBSCRIPTION}/resourceGroups/group"
     "/providers/Microsoft.MachineLearningServices/workspaces/tunedock"
@@ -34,10 +37,10 @@ ANSWERS = {
     "listManagedClusterUserCredentials": {
         "kubeconfigs": [{"name": "user", "value": base64.b64encode(yaml.safe_dump(_KUBECONFIG).encode()).decode()}]
     },
-    "getClientConfig": {"tenantId": "tenant"},
+    "getClientConfig": {"tenantId": TENANT},
     "getDatastore": {"properties": DATASTORE},
     "listOnlineEndpointKeys": {"primaryKey": ENDPOINT_KEY},
-    "listStorageAccountKeys": {"keys": [{"keyName": "key1", "value": ACCOUNT_KEY}]},
+    "getManagedCluster": {"powerState": {"code": "Running"}},
 }
 _OUTPUTS = {
     "ApiKey": {"key": API_KEY},
@@ -77,9 +80,9 @@ def on_endpoints(model, **settings):
     return {"target": "azureml", "azureml": account | settings, "models": {"sentiment": {"exposure": "public"} | model}}
 
 
-def filled_in(stack_name):
+def filled_in(stack_name, project=ROOT):
     """A shipped stack file as a user completes it: the required settings given, and the example model turned on."""
-    text = (ROOT / f"Pulumi.{stack_name}.yaml").read_text()
+    text = (project / f"Pulumi.{stack_name}.yaml").read_text()
     settings, example = text.split("  tunedock:models: {}\n")
     config = yaml.safe_load(settings + re.sub(r"(?m)^  # ", "  ", example))["config"]
     config = {key.removeprefix("tunedock:"): value for key, value in config.items()}

@@ -3,7 +3,6 @@
 import json
 import re
 
-from azure.core.rest import HttpRequest
 from pulumi import dynamic
 
 from tests.support.azure_mocks import DATASTORE, WORKSPACE
@@ -89,4 +88,4 @@ class DeploymentProvider(dynamic.ResourceProvider):
         return dynamic.CreateResult(path, props)
 
     def delete(self, path, _props):
-        Api()._send(HttpRequest("DELETE", path))
+        Api().delete(path)

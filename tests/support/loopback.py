@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from tests.support import azure_schemas
 from tunedock_infra.stack import certificates
 
 TOKEN = "a-token-for-tests"
@@ -56,6 +57,10 @@ class Service:
         self.requests.append((request.method, request.path, request.query))
         if "sig" not in request.query and request.headers["Authorization"] != f"Bearer {TOKEN}":
             return storage_error(401, "NoAuthenticationInformation")
+        if azure_schemas.FOLDER and request.method == "PUT" and request.path.startswith("/subscriptions/"):
+            version, body = request.query["api-version"], json.loads(request.body)
+            if found := azure_schemas.problems_of_put(request.path, version, body):
+                return Reply(400, {"error": {"code": "InvalidRequestContent", "message": " ".join(found)}})
         return self.interfere(request) or self.answer(request)
 
 

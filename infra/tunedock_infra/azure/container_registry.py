@@ -7,7 +7,7 @@ from pulumi_azure_native import containerregistry
 
 from tunedock_infra.azure.roles import Role
 from tunedock_infra.azure.scope import Component, Scope, name_of
-from tunedock_infra.clients.image_build import image_name
+from tunedock_infra.clients.image_context import image_name
 from tunedock_infra.resources import Image
 from tunedock_infra.stack.config.azure import AzureAccount
 
@@ -19,7 +19,7 @@ class Registry(Component):
         self._registry = registry = containerregistry.Registry(
             "tunedock",
             resource_group_name=scope.group,
-            sku={"name": "Standard"},
+            sku={"name": scope.target.container_registry_tier},
             admin_user_enabled=False,
             anonymous_pull_enabled=False,
             tags=scope.tags,

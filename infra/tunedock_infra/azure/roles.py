@@ -4,6 +4,10 @@ from enum import Enum
 
 
 class Role(Enum):
+    OWNER = "8e3af657-a8ff-443c-a75c-2fe8c4bcb635"
+    READER = "acdd72a7-3385-48ef-bd42-f606fba81ae7"
+    CRYPTO_USER = "12338af0-0e69-4776-bea7-57ae8d297424"
+    STORAGE_KEY_OPERATOR = "81a9662b-bebf-436f-a333-f67b29880f12"
     ACR_PULL = "7f951dda-4ed3-4680-a7ca-43fe172d538d"
     CLUSTER_USER = "4abbcc35-e782-43d8-92c5-2d3f1bd2253f"
     CLUSTER_ADMIN = "b1ff04bb-8a4e-4dc4-8eb5-8693973ce19b"
@@ -14,3 +18,10 @@ class Role(Enum):
     BLOB_READER = "2a2b9908-6ea1-4ae2-8e65-a410df84e7d1"
     DATA_SCIENTIST = "f6c7c914-8db3-469d-8ca1-694a8f32e121"
     METRICS_READER = "b0d8363b-8ddd-447d-831f-62ca05bff136"
+
+    def id_in(self, subscription: str) -> str:
+        return definition_id(subscription, self.value)
+
+
+def definition_id(subscription: str, role: str) -> str:
+    return f"/subscriptions/{subscription}/providers/Microsoft.Authorization/roleDefinitions/{role}"

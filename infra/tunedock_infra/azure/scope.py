@@ -37,33 +37,33 @@ class Scope(Generic[Target]):
         name: str | None = None,
     ) -> authorization.RoleAssignment:
         """For a managed identity. Given its type, Azure skips a look-up that fails until Entra has replicated."""
-        options = pulumi.ResourceOptions(parent=parent)
-        return self._assign(name or role.name.lower(), role, identity, on, "ServicePrincipal", options)
+        options, definition = pulumi.ResourceOptions(parent=parent), role.id_in(self.target.subscription)
+        return assign(name or role.name.lower(), definition, identity, on, options, "ServicePrincipal")
 
     def grant_each(
         self, role: Role, principals: Iterable[str], on: pulumi.Input[str], opts: pulumi.ResourceOptions
     ) -> list[authorization.RoleAssignment]:
         """For object ids from the stack's settings, which may be users, groups or applications."""
-        return [self._assign(f"{role.name.lower()}-{each}", role, each, on, None, opts) for each in principals]
+        definition = role.id_in(self.target.subscription)
+        return [assign(f"{role.name.lower()}-{each}", definition, each, on, opts) for each in principals]
 
-    def _assign(
-        self,
-        name: str,
-        role: Role,
-        principal: pulumi.Input[str],
-        on: pulumi.Input[str],
-        kind: str | None,
-        opts: pulumi.ResourceOptions,
-    ) -> authorization.RoleAssignment:
-        definitions = f"/subscriptions/{self.target.subscription}/providers/Microsoft.Authorization/roleDefinitions"
-        return authorization.RoleAssignment(
-            name,
-            principal_id=principal,
-            principal_type=kind,
-            role_definition_id=f"{definitions}/{role.value}",
-            scope=on,
-            opts=opts,
-        )
+
+def assign(
+    name: str,
+    definition: pulumi.Input[str],
+    principal: pulumi.Input[str],
+    on: pulumi.Input[str],
+    opts: pulumi.ResourceOptions,
+    principal_type: str | None = None,
+) -> authorization.RoleAssignment:
+    """Without `principal_type`, Azure looks it up."""
+    # The SDK turns a plain None into `User`, with which Azure refuses a group or an application.
+    wrapped_type = pulumi.Output.from_input(principal_type)
+    # A refresh fills in the type that Azure found, and an assignment cannot be updated.
+    options = opts.merge(pulumi.ResourceOptions(ignore_changes=["principalType"]))
+    return authorization.RoleAssignment(
+        name, principal_id=principal, principal_type=wrapped_type, role_definition_id=definition, scope=on, opts=options
+    )
 
 
 class Component(pulumi.ComponentResource):

@@ -1,14 +1,10 @@
 """An Azure ML workspace: one that exists, or a new one with what it depends on."""
 
-from collections.abc import Sequence
-from ipaddress import IPv4Network
-
 import pulumi
 from azure.mgmt.core.tools import parse_resource_id
 from pulumi_azure_native import applicationinsights, authorization, keyvault, operationalinsights, storage
 from pulumi_azure_native import machinelearningservices as ml
 
-from tunedock_infra.azure.firewall import firewall
 from tunedock_infra.azure.roles import Role
 from tunedock_infra.azure.scope import Component, Scope
 from tunedock_infra.clients.azureml.api import DATASTORE, STORE_FOLDER, container_url
@@ -17,11 +13,11 @@ from tunedock_infra.stack.config.azure import AzureAccount
 
 class Workspace(Component):
     def __init__(
-        self, scope: Scope[AzureAccount], existing: str | None, allowed_from: Sequence[IPv4Network] | None
+        self, scope: Scope[AzureAccount], existing: str | None, firewall: storage.NetworkRuleSetArgsDict
     ) -> None:
         super().__init__("workspace", scope)
         self._invoke = pulumi.InvokeOutputOptions(parent=self)
-        self.id = pulumi.Output.from_input(existing) if existing else self._make(scope, allowed_from)
+        self.id = pulumi.Output.from_input(existing) if existing else self._make(scope, firewall)
         self.group = self.id.apply(lambda path: str(parse_resource_id(path)["resource_group"]))
         self.name = self.id.apply(lambda path: path.rpartition("/")[2])
         datastore = ml.get_datastore_output(DATASTORE, self.group, self.name, opts=self._invoke)
@@ -31,7 +27,7 @@ class Workspace(Component):
         pulumi.export("registry_store", self.store)
         self.register_outputs({})
 
-    def _make(self, scope: Scope[AzureAccount], allowed_from: Sequence[IPv4Network] | None) -> pulumi.Output[str]:
+    def _make(self, scope: Scope[AzureAccount], firewall: storage.NetworkRuleSetArgsDict) -> pulumi.Output[str]:
         target, group, tags = scope.target, scope.group, scope.tags
         kept = pulumi.ResourceOptions(parent=self, retain_on_delete=target.protect_data)
         account = storage.StorageAccount(
@@ -43,7 +39,7 @@ class Workspace(Component):
             enable_https_traffic_only=True,
             allow_blob_public_access=False,
             # The workspace itself comes in as one of Azure's trusted services.
-            network_rule_set={**firewall(allowed_from), "bypass": "AzureServices"},
+            network_rule_set={**firewall, "bypass": "AzureServices"},
             tags=tags,
             opts=kept,
         )

@@ -5,10 +5,13 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from tunedock.errors import UserError
-from tunedock_infra.commands.stack import Stack, ask_tool, find_tool
+from tunedock_infra.clients import resource_providers
+from tunedock_infra.clients.tools import ask_tool, find_tool
+from tunedock_infra.commands.stack import Stack
 from tunedock_infra.stack.config.azure import AzureAccount, AzureTarget
 from tunedock_infra.targets.aks.capacity import cores_by_quota
-from tunedock_infra.targets.aks.cost import describe_cost
+from tunedock_infra.targets.aks.cost import describe_cost, monthly_dollars
+from tunedock_infra.targets.aks.live_state import stopped_message
 from tunedock_infra.targets.azureml import capacity as endpoints
 from tunedock_infra.workload.settings import Settings
 
@@ -25,7 +28,8 @@ class Finding(NamedTuple):
 
 
 def examine(stack_name: str) -> Iterator[Finding]:
-    settings = Stack(stack_name).settings()
+    stack = Stack(stack_name)
+    settings = stack.settings()
     yield Finding("ok", f"The settings of {stack_name} and its release files are valid.")
     tools = {
         name: _attempt(f"{name} is installed.", partial(find_tool, name)) for name in _TOOLS[settings.config.target]
@@ -40,9 +44,12 @@ def examine(stack_name: str) -> Iterator[Finding]:
         token = partial(_ask_az, account, "account", "get-access-token", "--query", "tenant")
         yield (login := _attempt(f"az is signed in to {account.subscription}.", token, " Run `az login`."))
         if login.level == "ok":
-            yield from (
-                _cluster_quota(account, settings) if isinstance(account, AzureTarget) else _endpoint_quota(settings)
-            )
+            yield _providers(account, settings)
+            if isinstance(account, AzureTarget):
+                yield from _power_state(account, stack, settings)
+                yield from _cluster_quota(account, settings)
+            else:
+                yield from _endpoint_quota(settings)
 
 
 def _attempt(success: str, check: Callable[[], object], remedy: str = "") -> Finding:
@@ -55,6 +62,34 @@ def _attempt(success: str, check: Callable[[], object], remedy: str = "") -> Fin
 
 def _ask_az(account: AzureAccount, *arguments: str) -> Any:
     return ask_tool("az", *arguments, "--subscription", account.subscription, "--output", "json")
+
+
+def _providers(account: AzureAccount, settings: Settings) -> Finding:
+    missing = resource_providers.unregistered(account.subscription, resource_providers.needed_by(settings.config))
+    if not missing:
+        return Finding("ok", "The subscription has the stack's resource providers.")
+    register = f"az provider register --subscription {account.subscription} --wait --namespace"
+    commands = "".join(f"\n{'':8}{register} {name}" for name in missing)
+    return Finding("problem", f"The subscription has not registered {', '.join(missing)}. Run:{commands}")
+
+
+def _power_state(azure: AzureTarget, stack: Stack, settings: Settings) -> Iterator[Finding]:
+    try:
+        group, cluster = stack.outputs["resource_group"], stack.outputs["cluster"]
+    except (UserError, KeyError):
+        return  # There is no cluster yet.
+    try:
+        power_state = _ask_az(azure, "aks", "show", "--resource-group", group, "--name", cluster)["powerState"]
+    except UserError as error:
+        yield Finding("problem", f"{error} If the cluster was deleted, run `pulumi up --refresh`.")
+        return
+    if power_state["code"] == "Stopped":
+        yield Finding(
+            "ok", f"Stopped, the stack costs about ${monthly_dollars(azure, settings.workloads)[0]:,} a month."
+        )
+        yield Finding("problem", stopped_message(group, cluster))
+    else:
+        yield Finding("ok", "The cluster is running.")
 
 
 def _cluster_quota(azure: AzureTarget, settings: Settings) -> Iterator[Finding]:

@@ -14,7 +14,8 @@ import tenacity
 from tunedock.errors import UserError
 from tunedock.recipe import Recipe
 from tunedock.runs import Run
-from tunedock_infra.commands.stack import Stack, kubectl_command
+from tunedock_infra.clients.tools import kubectl_command
+from tunedock_infra.commands.stack import Stack
 from tunedock_infra.jobs.bundle import JOB_NAME, LOG, RUN, Bundle, Command, JobRecord, bundle_recipe
 from tunedock_infra.jobs.cluster import STOPPED, JobCluster, Status
 from tunedock_infra.jobs.fetching import choose_folder, fetch_run, holds

@@ -14,7 +14,8 @@ from azure.core.exceptions import AzureError
 
 from tunedock.errors import UserError
 from tunedock_infra.clients.credentials import credential, explain
-from tunedock_infra.commands.stack import Stack, kubectl_command
+from tunedock_infra.clients.tools import kubectl_command
+from tunedock_infra.commands.stack import Stack
 from tunedock_infra.workload.outputs import sample_body
 
 _SECONDS = 120
@@ -28,6 +29,9 @@ def smoke_test(stack_name: str) -> Iterator[str]:
     outputs = stack.secrets()
     with tempfile.TemporaryDirectory(prefix="tunedock-") as scratch:
         for name, url in outputs["urls"].items():
+            if name in outputs.get("parked", []):
+                yield f"{name}: parked, with `replicas: 0`."
+                continue
             try:
                 if "endpoint_auth" in outputs:
                     yield _check(name, url, True, outputs)

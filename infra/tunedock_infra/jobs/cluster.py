@@ -1,11 +1,10 @@
 """Jobs as the cluster sees them, through kubectl."""
 
 import json
-import subprocess
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tunedock.errors import UserError
+from tunedock_infra.clients.tools import run_kubectl
 from tunedock_infra.jobs.manifests import Manifest
 from tunedock_infra.stack.site import JOB_LABEL, Site
 
@@ -46,12 +45,7 @@ class JobCluster:
         return self.statuses().get(job, STOPPED)
 
     def _run(self, *arguments: str, given: str = "") -> str:
-        # A connection that a sleeping laptop left behind would otherwise never end.
-        limit = [] if arguments[0] == "delete" else ["--request-timeout=30s"]
-        done = subprocess.run([*self._command, *arguments, *limit], input=given, capture_output=True, text=True)
-        if done.returncode:
-            raise UserError(f"`kubectl {arguments[0]}` failed: {done.stderr.strip().removeprefix('error: ')}")
-        return done.stdout
+        return run_kubectl(self._command, *arguments, given=given)
 
 
 def _status(items: list[Manifest]) -> Status:

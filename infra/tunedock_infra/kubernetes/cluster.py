@@ -36,6 +36,8 @@ class Prometheus:
     query_url: pulumi.Input[str]
     client_id: pulumi.Input[str]
     """The identity that KEDA reads it with."""
+    operator: pulumi.Resource
+    """KEDA's operator, once it has that identity."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Cluster:
     kubectl_options: Sequence[str] = ()
     kubeconfig: pulumi.Output[str] | None = None
     """For a cluster that the stack made, and that the user's own kubeconfig therefore lacks."""
+    is_managed: bool = False
+    """Whether it is the stack's own, which adds nodes by itself and whose roles take minutes to take effect."""
     storage_class: pulumi.Input[str] = ""
     prometheus: Prometheus | None = None
     training: TrainingPlace | None = None

@@ -8,7 +8,7 @@ from tunedock_infra.kubernetes.cluster import Cluster, labels
 from tunedock_infra.kubernetes.exposure import expose
 from tunedock_infra.kubernetes.namespace import ServingNamespace
 from tunedock_infra.kubernetes.pod import Wiring, pod_template
-from tunedock_infra.resources import Authority
+from tunedock_infra.resources import Authority, Rollout
 from tunedock_infra.stack.certificates import KeyPair
 from tunedock_infra.workload.archives import Archives
 from tunedock_infra.workload.model import Model
@@ -55,9 +55,10 @@ class ServedModel(pulumi.ComponentResource):
         policy = k8s.networking.v1.NetworkPolicy(
             name, metadata=metadata, spec=network.model_policy(model, self._cluster.metrics_namespace), opts=after()
         )
+        # Pulumi would wait out the timeout even for pods that crash, so `Rollout` does the waiting.
         deployment = k8s.apps.v1.Deployment(
             name,
-            metadata={**metadata, "annotations": {"pulumi.com/timeoutSeconds": str(config.rollout_timeout_seconds)}},
+            metadata={**metadata, "annotations": {"pulumi.com/waitFor": "jsonpath={.status.observedGeneration}"}},
             spec={
                 "replicas": config.replicas,
                 "selector": {"match_labels": labels(model)},
@@ -69,6 +70,9 @@ class ServedModel(pulumi.ComponentResource):
                 pulumi.ResourceOptions(ignore_changes=["spec.replicas"] if config.max_replicas else None)
             ),
         )
+        cluster = self._cluster
+        access = {"kubeconfig": cluster.kubeconfig, "kubectl_options": list(cluster.kubectl_options)}
+        rollout = Rollout(name, deployment.metadata, access, config.rollout_timeout_seconds, cluster.is_managed, self)
         k8s.policy.v1.PodDisruptionBudget(
             name,
             metadata=metadata,
@@ -80,13 +84,14 @@ class ServedModel(pulumi.ComponentResource):
             },
             opts=after(deployment),
         )
-        if config.max_replicas and self._cluster.prometheus:
-            scaling.autoscale(model, self._namespace.name, self._cluster.prometheus, after(deployment, self._namespace))
+        if config.max_replicas and cluster.prometheus:
+            scaling.autoscale(model, self._namespace.name, cluster.prometheus, after(rollout, self._namespace))
         return k8s.core.v1.Service(
             name,
-            metadata=metadata,
+            # Pulumi would wait for endpoints, which a parked model never has.
+            metadata={**metadata, "annotations": {"pulumi.com/skipAwait": "true"}} if model.is_parked else metadata,
             spec={"selector": labels(model), "ports": [{"name": "http", "port": 80, "target_port": "http"}]},
-            opts=after(deployment),
+            opts=after(rollout),
         )
 
 

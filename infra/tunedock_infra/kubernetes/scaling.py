@@ -1,5 +1,7 @@
 """Scraping the gateways with Azure's managed Prometheus, and scaling on their load with KEDA."""
 
+import json
+
 import pulumi
 import pulumi_kubernetes as k8s
 from pulumi_kubernetes.apiextensions import CustomResource
@@ -8,7 +10,31 @@ from tunedock_infra.kubernetes.cluster import Prometheus
 from tunedock_infra.workload.model import Model
 
 JOB = "tunedock"
+OPERATOR, OPERATOR_NAMESPACE = "keda-operator", "kube-system"
 _AUTHENTICATION = "prometheus"
+# KEDA reports Ready before its first query, and takes it back if that fails. `Active` gets a reason after that query.
+_HAS_QUERIED = json.dumps(["condition=Ready", 'jsonpath={.status.conditions[?(@.type=="Active")].reason}'])
+# Long enough for a new role to reach Prometheus.
+_READY_SECONDS = 900
+
+
+def bind_operator(client_id: pulumi.Input[str], opts: pulumi.ResourceOptions) -> pulumi.Resource:
+    """Names the identity on the operator's service account, and restarts it: a pod gets its token only as it starts."""
+    place: k8s.meta.v1.ObjectMetaPatchArgsDict = {"name": OPERATOR, "namespace": OPERATOR_NAMESPACE}
+    force: dict[str, pulumi.Input[str]] = {"pulumi.com/patchForce": "true"}
+    # Both objects are the add-on's, and go with it.
+    options = opts.merge(pulumi.ResourceOptions(retain_on_delete=True))
+    account = k8s.core.v1.ServiceAccountPatch(
+        OPERATOR,
+        metadata={**place, "annotations": force | {"azure.workload.identity/client-id": client_id}},
+        opts=options,
+    )
+    return k8s.apps.v1.DeploymentPatch(
+        OPERATOR,
+        metadata={**place, "annotations": force},
+        spec={"template": {"metadata": {"annotations": {"tunedock/client-id": client_id}}}},
+        opts=options.merge(pulumi.ResourceOptions(depends_on=[account])),
+    )
 
 
 def watch_namespace(namespace: pulumi.Input[str], prometheus: Prometheus, parent: pulumi.Resource) -> None:
@@ -57,16 +83,20 @@ def autoscale(model: Model, namespace: pulumi.Input[str], prometheus: Prometheus
         "query": load_query(model),
         "threshold": f"{model.config.target_in_flight:g}",
     }
+    annotations = {"pulumi.com/waitFor": _HAS_QUERIED, "pulumi.com/timeoutSeconds": str(_READY_SECONDS)}
+    if model.is_parked:
+        # KEDA owns the replica count, and would undo a zero in the Deployment.
+        annotations = {"autoscaling.keda.sh/paused-replicas": "0"}
     CustomResource(
         model.workload,
         api_version="keda.sh/v1alpha1",
         kind="ScaledObject",
-        metadata=k8s.meta.v1.ObjectMetaArgs(name=model.workload, namespace=namespace),
+        metadata=k8s.meta.v1.ObjectMetaArgs(name=model.workload, namespace=namespace, annotations=annotations),
         spec={
             "scaleTargetRef": {"name": model.workload},
-            "minReplicaCount": model.config.replicas,
+            "minReplicaCount": max(1, model.config.replicas),
             "maxReplicaCount": model.config.max_replicas,
             "triggers": [{"type": "prometheus", "metadata": trigger, "authenticationRef": {"name": _AUTHENTICATION}}],
         },
-        opts=opts,
+        opts=opts.merge(pulumi.ResourceOptions(depends_on=[prometheus.operator])),
     )

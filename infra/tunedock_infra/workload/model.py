@@ -43,6 +43,10 @@ class Model:
         return f"models.{self.name}" + ".canary" * self.is_canary
 
     @property
+    def is_parked(self) -> bool:
+        return self.config.replicas == 0
+
+    @property
     def device(self) -> str:
         return "gpu" if self.config.gpu else "cpu"
 
@@ -78,7 +82,8 @@ def load_model(name: str, stack: StackConfig, place: Callable[[str, ModelConfig,
         raise UserError(f"{key}.canary.release is the model's own release. Remove the canary.")
     # Its only callers are the model's own pods.
     changes = {"max_replicas": None, "exposure": "private", "canary": None}
-    canary_config = config.model_copy(update=changes | config.canary.model_dump(exclude={"percent"}))
+    own = {"release": config.canary.release, "replicas": config.canary.replicas if config.replicas else 0}
+    canary_config = config.model_copy(update=changes | own)
     return Model(name, config, release, Model(name, canary_config, candidate, is_canary=True))
 
 

@@ -15,3 +15,4 @@ def export_models(settings: Settings, store: pulumi.Input[str]) -> None:
     pulumi.export("digests", {model.workload: model.release.digest for model in settings.workloads})
     facts = {model.name: {"task": model.release.task, "exposure": model.config.exposure} for model in settings.models}
     pulumi.export("models", facts)
+    pulumi.export("parked", [model.name for model in settings.models if model.is_parked])

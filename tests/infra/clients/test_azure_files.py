@@ -16,6 +16,7 @@ from tunedock.errors import UserError
 from tunedock.files import file_digest
 from tunedock_infra.clients.stores import azure_storage, open_store
 from tunedock_infra.clients.stores.upload import Upload
+from tunedock_infra.providers import ArchiveProvider
 
 CONTENT = random.Random(0).randbytes(9 * 2**20 + 1)
 DIGEST = hashlib.sha256(CONTENT).hexdigest()
@@ -54,6 +55,23 @@ def test_an_archive_goes_up_whole_once_and_can_be_listed_and_removed(share, arch
     assert share.names() == []
 
 
+def test_a_refresh_downloads_an_archive_only_if_it_was_written_since_it_was_hashed(share, archive):
+    provider = ArchiveProvider()
+
+    def refresh(state):
+        share.requests.clear()
+        state = provider.read("id", state).outs
+        return state, state["intact"], any(method == "GET" for method, _, _ in share.requests)
+
+    state = provider.create({"digest": DIGEST, "store": share.url, "local": str(archive)}).outs
+    assert refresh(state)[1:] == (True, False)
+    state, *first = refresh({key: value for key, value in state.items() if key != "etag"})
+    assert (*first, *refresh(state)[1:]) == (True, True, True, False)
+    (share.folder / f"{DIGEST}.mar").write_bytes(CONTENT[::-1])
+    state, *first = refresh(state)
+    assert (*first, *refresh(state)[1:]) == (False, True, False, False)
+
+
 def test_promotion_needs_no_local_archive_and_refuses_a_damaged_one(share, archive, tmp_path):
     dev, prod = open_store(share.url), open_store(str(tmp_path / "prod"))
     promotion = Upload(DIGEST, tmp_path / "absent.mar", [dev])
@@ -76,7 +94,7 @@ def test_a_passing_refusal_is_retried(share, archive, status, code):
     ("code", "remedy"),
     [
         ("AuthorizationPermissionMismatch", "azure.admins"),
-        ("AuthorizationFailure", "azure.allowed_from"),
+        ("AuthorizationFailure", "azure.allowed_from .* own Azure region.* azure.allowed_subnets"),
         ("ShareSizeLimitReached", "tunedock prune"),
     ],
 )

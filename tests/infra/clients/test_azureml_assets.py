@@ -135,8 +135,20 @@ def test_a_model_that_was_registered_as_a_folder_comes_whole(azure):
     ],
 )
 def test_an_asset_that_cannot_be_had_says_why(azure, reference, message):
-    register(WORKSPACE, "data", "elsewhere", {"dataUri": f"{azure.scoring.origin}/a/b.csv"}, {"digest": "none"})
-    register(WORKSPACE, "data", "emptied", {"dataUri": asset_uri(WORKSPACE, "gone.csv")}, {"digest": "none"})
+    register(
+        WORKSPACE,
+        "data",
+        "elsewhere",
+        {"dataType": "uri_file", "dataUri": f"{azure.scoring.origin}/a/b.csv"},
+        {"digest": "none"},
+    )
+    register(
+        WORKSPACE,
+        "data",
+        "emptied",
+        {"dataType": "uri_file", "dataUri": asset_uri(WORKSPACE, "gone.csv")},
+        {"digest": "none"},
+    )
     with pytest.raises(UserError, match=message):
         download_asset(reference, "data")
 

@@ -11,7 +11,12 @@ from tests.support.loopback import write_program
 from tests.support.mocks import write_release
 from tunedock.cli import main
 
-AMPLE = {"cores": (0, 100), "standardDDSv5Family": (0, 100), "standardNCASv3_T4Family": (0, 100)}
+AMPLE = {
+    "cores": (0, 100),
+    "standardDDSv5Family": (0, 100),
+    "standardDADSv5Family": (0, 100),
+    "standardNCASv3_T4Family": (0, 100),
+}
 
 
 @pytest.fixture
@@ -31,13 +36,16 @@ def project(tmp_path, monkeypatch):
 
 @pytest.fixture
 def doctor(project, capsys):
-    def run(stack, quotas=None, az=None):
+    def run(stack, quotas=None, az=None, unregistered=(), power="Running"):
         """Returns the exit status, and the lines that are not `ok`."""
         usage = [
             {"name": {"value": name}, "currentValue": str(used), "limit": str(limit)}
             for name, (used, limit) in (AMPLE | (quotas or {})).items()
         ]
-        write_program(project / "az", az or f"echo '{json.dumps(usage)}'")
+        providers = [{"namespace": name, "registrationState": "NotRegistered"} for name in unregistered]
+        answers = {"provider": providers, "aks": {"powerState": {"code": power}}, "*": usage}
+        cases = "".join(f"{command}) echo '{json.dumps(answer)}';; " for command, answer in answers.items())
+        write_program(project / "az", az or f"case $1 in {cases}esac")
         status = main(["doctor", stack])
         return status, "\n".join(line for line in capsys.readouterr().out.splitlines() if not line.startswith("ok"))
 
@@ -61,6 +69,20 @@ def test_spot_nodes_count_against_their_own_quota(doctor):
 def test_cores_in_use_are_only_a_warning_because_they_may_be_the_stacks_own(doctor):
     status, said = doctor("prod", {"standardNCASv3_T4Family": (8, 24)})
     assert status == 0 and said.startswith("warning")
+
+
+def test_a_resource_provider_that_the_stack_needs_has_to_be_registered(doctor):
+    absent = ["microsoft.insights", "Microsoft.Batch"]
+    status, said = doctor("prod", unregistered=absent)
+    assert status == 1 and said.endswith("--wait --namespace Microsoft.Insights") and "Batch" not in said
+    assert doctor("dev", {"lowPriorityCores": (0, 4)}, unregistered=absent) == (0, "")
+
+
+def test_a_stopped_cluster_is_named_with_the_command_that_starts_it(doctor, project):
+    write_program(project / "pulumi", f"echo '{json.dumps({'store': '', 'resource_group': 'g', 'cluster': 'c'})}'")
+    assert doctor("prod") == (0, "")
+    status, said = doctor("prod", power="Stopped")
+    assert status == 1 and said.endswith("az aks start --resource-group g --name c")
 
 
 def test_every_problem_is_reported_in_one_run(doctor, project):

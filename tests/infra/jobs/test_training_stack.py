@@ -50,13 +50,26 @@ def test_the_pool_starts_empty_and_only_jobs_and_its_device_plugin_fit_it(azure,
     assert model["nodeSelector"] == {"tunedock/pool": "gpu"}
 
 
+@pytest.mark.parametrize(
+    ("vm_size", "gib", "allocatable_millicores"),
+    [("Standard_D4ds_v5", 16, 3860), ("Standard_NC4as_T4_v3", 28, 3860), ("Standard_NC64as_T4_v3", 440, 63_260)],
+)
+def test_a_job_fits_what_aks_leaves_of_a_node_beside_its_daemons(tmp_path, vm_size, gib, allocatable_millicores):
+    deployed = deploy(tmp_path, with_training_pool({"vm_size": vm_size}))
+    (max_pods,) = {each.inputs["maxPods"] for each in deployed.all("AgentPool")}
+    pod = pod_of(Site.model_validate(deployed.outputs["training"]), strategy="ddp")
+    requests = pod["containers"][0]["resources"]["requests"]
+    allocatable_mib = gib * 1024 - min(20 * max_pods + 50, gib * 1024 / 4) - 100
+    assert 0.85 * allocatable_mib < int(requests["memory"].removesuffix("Mi")) < allocatable_mib - 1024
+    assert int(requests["cpu"].removesuffix("m")) < allocatable_millicores - 500
+
+
 def test_jobs_mount_only_their_own_folder_of_a_share_that_has_no_archives(azure, site):
     claims = [each.inputs for each in azure.all("PersistentVolumeClaim")]
     (claim,) = (each for each in claims if each["metadata"]["namespace"] == site.namespace)
     volume = azure.one("PersistentVolume", "tunedock-training").inputs["spec"]["csi"]
     assert claim["spec"]["volumeName"].startswith("tunedock-training") and not volume["readOnly"]
     assert site.store.endswith("/" + volume["volumeAttributes"]["shareName"]) and site.store != azure.outputs["store"]
-    assert volume["nodeStageSecretRef"]["namespace"] == "kube-system"
     pod = pod_of(site)
     assert {"name": "job", "mountPath": "/job", "subPath": "a-0"} in pod["containers"][0]["volumeMounts"]
     assert not pod["automountServiceAccountToken"]
@@ -132,7 +145,7 @@ def test_a_mistake_stops_the_preview(tmp_path, config, message):
 )
 def test_a_job_gets_the_gpus_that_it_uses_and_as_much_of_the_rest(site, settings, gpus):
     requests = pod_of(site, **settings)["containers"][0]["resources"]["requests"]
-    assert (requests["nvidia.com/gpu"], requests["cpu"]) == (str(gpus), f"{63_000 * gpus // 4}m")
+    assert (requests["nvidia.com/gpu"], requests["cpu"]) == (str(gpus), f"{62_000 * gpus // 4}m")
 
 
 def test_ray_spreads_the_devices_over_nodes_that_all_see_the_job(site):

@@ -7,7 +7,7 @@ import re
 import pulumi
 import pytest
 
-from tests.support.azure_mocks import ADMIN, SECRETS, filled_in
+from tests.support.azure_mocks import ADMIN, ANSWERS, READER, SECRETS, SUBNET, filled_in
 from tests.support.mocks import deploy, shipped, write_release
 from tunedock_infra.azure.roles import Role
 
@@ -86,19 +86,74 @@ def test_anywhere_opens_both_firewalls_and_nothing_else(stack):
 def test_no_secret_is_in_clear(either):
     deployed = either(model={"exposure": "public"})
     assert [secret for secret in SECRETS if secret in deployed.in_clear()] == []
-    assert sum(secret in json.dumps([each.inputs for each in deployed.all("Secret")]) for secret in SECRETS) == 3
+    assert sum(secret in json.dumps([each.inputs for each in deployed.all("Secret")]) for secret in SECRETS) == 2
 
 
 def test_only_admins_and_the_cluster_hold_roles_and_a_reader_only_reads(stack):
-    reader = "33333333-3333-3333-3333-333333333333"
-    assert grants(stack(azure={"store_readers": [reader]})) == {
+    assert grants(stack(azure={"store_readers": [READER]})) == {
         (ADMIN, Role.CLUSTER_USER, "resourceGroups"),
         (ADMIN, Role.CLUSTER_ADMIN, "resourceGroups"),
         (ADMIN, Role.FILE_WRITER, "StorageAccount"),
-        (reader, Role.FILE_READER, "StorageAccount"),
+        (READER, Role.FILE_READER, "StorageAccount"),
         ("kubelet", Role.ACR_PULL, "Registry"),
+        ("kubelet", Role.STORAGE_KEY_OPERATOR, "StorageAccount"),
         ("control-plane-principal", Role.NETWORK_CONTRIBUTOR, "VirtualNetwork"),
     }
+
+
+def test_only_a_managed_identity_is_given_a_type_so_that_groups_and_applications_can_be_admins(stack):
+    assignments = stack(azure={"store_readers": [READER]}).all("RoleAssignment")
+    assert {(each.inputs["principalId"], each.inputs.get("principalType")) for each in assignments} == {
+        (ADMIN, None),
+        (READER, None),
+        ("kubelet", "ServicePrincipal"),
+        ("control-plane-principal", "ServicePrincipal"),
+    }
+    assert all("principalType" in each.options.ignoreChanges for each in assignments)
+
+
+def test_the_program_never_asks_for_the_stores_key_and_nodes_may_before_they_mount(either):
+    deployed = either()
+    assert "listStorageAccountKeys" not in ANSWERS and "azurestorageaccountkey" not in deployed.in_clear()
+    assert "nodeStageSecretRef" not in deployed.one("PersistentVolume").inputs["spec"]["csi"]
+    assert deployed.one("RoleAssignment", "storage_key_operator") in deployed.waits_for(deployed.one("Deployment"))
+
+
+def test_a_subnet_in_the_stores_region_is_let_in_by_its_id(stack):
+    rules = stack(azure={"allowed_subnets": [SUBNET]}).one("StorageAccount").inputs["networkRuleSet"]
+    assert [each["virtualNetworkResourceId"] for each in rules["virtualNetworkRules"]][1:] == [SUBNET]
+
+
+def test_keda_is_restarted_with_its_identity_before_anything_scales(stack):
+    deployed = stack("prod")
+    account, restart = deployed.one("ServiceAccountPatch"), deployed.one("DeploymentPatch")
+    assert account.inputs["metadata"]["annotations"]["azure.workload.identity/client-id"] == "keda-client"
+    assert all(each in deployed.waits_for(restart) for each in (account, deployed.one("FederatedIdentityCredential")))
+    assert restart in deployed.waits_for(deployed.one("ScaledObject"))
+
+
+def test_a_parked_model_has_no_pods_needs_no_room_and_raises_no_alert(stack):
+    parked = {"replicas": 0, "canary": {"release": "releases/candidate.json"}}
+    deployed = stack(model=parked, pool={"time_slices": 1})
+    assert [each.inputs["spec"]["replicas"] for each in deployed.all("Deployment")] == [0, 0]
+    assert "About $344 a month when idle" in " ".join(deployed.messages)
+    autoscaled = stack("prod", model={"replicas": 0})
+    assert autoscaled.one("ScaledObject").inputs["metadata"]["annotations"] == {
+        "autoscaling.keda.sh/paused-replicas": "0"
+    }
+    assert "ModelDown" not in json.dumps(autoscaled.one("PrometheusRuleGroup").inputs)
+    assert {each.urn for each in autoscaled.resources} == {each.urn for each in stack("prod").resources}
+
+
+def test_a_stopped_cluster_ends_the_run_with_the_command_that_starts_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(ANSWERS, "getManagedCluster", {"powerState": {"code": "Stopped"}})
+    write_release(tmp_path)
+    with pytest.raises(pulumi.RunError, match=r"is stopped.* az aks start --resource-group tunedock-test --name aks"):
+        deploy(tmp_path, filled_in("dev"))
+
+
+def test_whatever_ignores_a_node_count_is_guarded_before_an_update(stack):
+    assert all(stack().one(kind).options.hooks.before_update for kind in ("ManagedCluster", "AgentPool"))
 
 
 def test_the_model_and_the_device_plugin_fit_their_pool(either):
@@ -154,7 +209,8 @@ def test_a_pool_that_azure_cannot_change_is_made_anew_under_a_name_that_it_takes
 
 def test_prod_keeps_its_store_and_no_claim_takes_a_share_with_it(stack):
     def kept(deployed):
-        return {each.kind.rpartition(":")[2] for each in deployed.resources if each.options.retainOnDelete}
+        azure = [each for each in deployed.resources if each.kind.startswith("azure-native:")]
+        return {each.kind.rpartition(":")[2] for each in azure if each.options.retainOnDelete}
 
     assert (kept(stack("dev")), kept(stack("prod"))) == (set(), STORE_KINDS)
     assert stack().one("StorageClass").inputs["reclaimPolicy"] == "Retain"
@@ -220,6 +276,8 @@ def test_a_large_model_in_four_bits_fits_one_t4(stack):
         ({"pool": {"time_slices": 1}}, "no room for that.* `rollout: replace`"),
         ({"model": {"replicas": 4}}, "need 2 nodes, and it has 1. Raise azure.pools.gpu.max_nodes"),
         ({"model": {"cpu": 16}}, f"models.sentiment asks for 16 cores .* no {T4} has free"),
+        ({"azure": {"pools": {}}, "model": {"memory_gib": 12}}, "12.0 GiB, which no Standard_D4ads_v5 has free"),
+        ({"azure": {"allowed_subnets": ["runners"]}}, "azure.allowed_subnets.0: expected a subnet's whole id"),
         ({"model": {"pool": "big"}}, "models.sentiment.pool: name one of the pools: system, gpu"),
         ({"model": {"max_replicas": 2}}, "autoscaling needs .*monitoring: true"),
         ({"azure": {"pools": {"GPU-pool": {"vm_size": T4}}}}, "azure.pools.GPU-pool: expected up to 8 lowercase"),

@@ -108,7 +108,8 @@ def test_entra_has_no_key_and_its_callers_can_only_call(stack, plain):
     assert "api_keys" not in deployed.outputs
     (permissions,) = deployed.one("RoleDefinition").inputs["permissions"]
     assert [action.split("/", 3)[3] for action in permissions["actions"]] == ["score/action"]
-    assert "/OnlineEndpoint/" in deployed.one("RoleAssignment", f"sentiment-{caller}").inputs["scope"]
+    assignment = deployed.one("RoleAssignment", f"sentiment-{caller}").inputs
+    assert "/OnlineEndpoint/" in assignment["scope"] and "principalType" not in assignment
     # Azure clears the traffic of an endpoint that is updated.
     assert {"OnlineEndpoint", "Traffic"} <= deployed.differs_from(plain)
 
@@ -153,6 +154,7 @@ def test_the_registry_of_a_cluster_is_behind_the_same_firewall_and_changes_nothi
         ({"model": {"canary": {"release": "releases/sentiment.json"}}}, "the model's own release"),
         ({"release": {"size": 10**10}}, "more than a Standard_D4as_v4 has free. Choose a larger"),
         ({"secrets": {"api_keys": "a-key-of-ample-length"}}, "api_keys has no effect"),
+        ({"model": {"replicas": 0}}, "cannot be parked"),
         ({"callers": [ADMIN]}, "without `auth: entra`"),
         ({"top": {"registry": {"workspace": "tunedock"}}}, "registry.workspace: expected a workspace's whole id"),
         ({"top": {"registry": {"workspace": WORKSPACE.replace(SUBSCRIPTION, ADMIN)}}}, "not in the subscription"),

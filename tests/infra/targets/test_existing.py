@@ -42,6 +42,12 @@ def test_pods_start_only_after_their_archive_is_stored(stack):
     assert deployed.one("Archive") in deployed.waits_for(deployed.one("Deployment"))
 
 
+def test_the_service_and_so_the_url_wait_for_the_rollout(stack):
+    deployed = stack()
+    assert deployed.one("Deployment") in deployed.waits_for(deployed.one("Rollout"))
+    assert deployed.one("Rollout") in deployed.waits_for(deployed.one("Service"))
+
+
 def test_a_new_release_touches_only_the_archive_and_the_pods(stack):
     assert stack().differs_from(stack(release={"digest": "b"})) == {"Archive", "Deployment"}
 
@@ -97,7 +103,7 @@ def test_given_keys_stay_secret(stack):
     ("arguments", "message"),
     [
         ({"model": {"replica": 2}}, "models.sentiment: unknown key 'replica'. Did you mean 'replicas'"),
-        ({"model": {"replicas": 0}}, "models.sentiment.replicas: .* greater than or equal to 1, got 0"),
+        ({"model": {"replicas": -1}}, "models.sentiment.replicas: .* greater than or equal to 0, got -1"),
         ({"model": {"release": "gone.json"}}, "models.sentiment.release: there is no release file at gone.json"),
         ({"release": {"archive_format": 99}}, "Upgrade tunedock and the serving image"),
         ({"models": {"My Model": {"release": "x.json"}}}, "'My Model' cannot be a name"),

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from tunedock_infra.clients.azureml.api import DATASTORE, STORE_FOLDER, Api, Json
+from tunedock_infra.clients.azureml.api import DATASTORE, STORE_FOLDER, Api
+from tunedock_infra.clients.management import Json
 from tunedock_infra.stack.config.azureml import WORKSPACE_ID
 
 Kind = Literal["models", "data", "environments"]

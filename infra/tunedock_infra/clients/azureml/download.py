@@ -12,7 +12,8 @@ from tunedock.errors import UserError
 from tunedock.files import cache_folder, file_digest
 from tunedock.release import base_path
 from tunedock.schema import DIGEST
-from tunedock_infra.clients.azureml.api import Api, Json, container_url
+from tunedock_infra.clients.azureml.api import Api, container_url
+from tunedock_infra.clients.management import Json
 from tunedock_infra.clients.stores.azure_blobs import AzureBlobStore
 from tunedock_infra.clients.stores.base import stored_name
 from tunedock_infra.stack.config.azureml import WORKSPACE_ID

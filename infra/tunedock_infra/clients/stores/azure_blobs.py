@@ -1,7 +1,7 @@
 """A store that is a folder in a blob container, which is where an Azure ML workspace keeps its assets."""
 
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from azure.storage.blob import BlobBlock, BlobClient, ContainerClient, ExponentialRetry
@@ -30,11 +30,8 @@ class AzureBlobStore(AzureStore):
     def _blob(self, name: str) -> BlobClient:
         return self._container.get_blob_client(self._prefix + name)
 
-    def has(self, digest: str) -> bool:
-        return self._call(self._blob(stored_name(digest)).exists)
-
-    def _size(self, name: str) -> int:
-        return self._blob(name).get_blob_properties().size
+    def _properties(self, name: str) -> Any:
+        return self._blob(name).get_blob_properties()
 
     def _download(self, name: str, offset: int, length: int) -> bytes:
         return self._blob(name).download_blob(offset, length).readall()

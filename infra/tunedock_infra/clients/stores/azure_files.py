@@ -18,7 +18,8 @@ from tunedock_infra.clients.stores.base import Entry, PrunableStore, check_diges
 class AzureFilesStore(AzureStore, PrunableStore):
     REMEDIES: ClassVar = {
         "AuthorizationPermissionMismatch": "you have no role on it. Add your object id to its stack's azure.admins.",
-        "AuthorizationFailure": "its firewall keeps this machine out. Add the address to azure.allowed_from.",
+        "AuthorizationFailure": "its firewall keeps this machine out. Add the address to azure.allowed_from or, for a "
+        "machine in the store's own Azure region, its subnet to azure.allowed_subnets.",
         "ShareSizeLimitReached": "it is full. Run `tunedock prune`, or raise azure.store_gib.",
     }
 
@@ -30,11 +31,8 @@ class AzureFilesStore(AzureStore, PrunableStore):
             account_url, share, credential=credential(), token_intent="backup", retry_policy=retries
         )
 
-    def has(self, digest: str) -> bool:
-        return self._call(self._share.get_file_client(stored_name(digest)).exists)
-
-    def _size(self, name: str) -> int:
-        return self._share.get_file_client(name).get_file_properties().size
+    def _properties(self, name: str) -> Any:
+        return self._share.get_file_client(name).get_file_properties()
 
     def _download(self, name: str, offset: int, length: int) -> bytes:
         return bytes(self._share.get_file_client(name).download_file(offset, length).readall())

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import tenacity
-from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpResponseError
+from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpResponseError, ResourceNotFoundError
 
 from tunedock.errors import UserError
 from tunedock_infra.clients.credentials import explain
-from tunedock_infra.clients.stores.base import Store
+from tunedock_infra.clients.stores.base import Store, stored_name
 
 # The largest range that a file share takes in one write.
 RANGE_BYTES = 4 * 2**20
@@ -49,10 +49,22 @@ class AzureStore(Store):
         return self._url
 
     @abstractmethod
-    def _size(self, name: str) -> int: ...
+    def _properties(self, name: str) -> Any: ...
 
     @abstractmethod
     def _download(self, name: str, offset: int, length: int) -> bytes: ...
+
+    def _size(self, name: str) -> int:
+        return int(self._properties(name).size)
+
+    def etag(self, digest: str) -> str | None:
+        def ask() -> str | None:
+            try:
+                return str(self._properties(stored_name(digest)).etag)
+            except ResourceNotFoundError:
+                return None
+
+        return self._call(ask)
 
     def read(self, name: str) -> Iterator[bytes]:
         size = self._call(self._size, name)

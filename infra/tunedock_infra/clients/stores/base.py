@@ -23,8 +23,12 @@ class Entry(NamedTuple):
 
 class Store(ABC):
     @abstractmethod
+    def etag(self, digest: str) -> str | None:
+        """A value that changes whenever the file of that name is written, or None if there is no such file."""
+
     def has(self, digest: str) -> bool:
         """Whether there is a file of that name, without reading it."""
+        return self.etag(digest) is not None
 
     @abstractmethod
     def read(self, name: str) -> Iterator[bytes]:

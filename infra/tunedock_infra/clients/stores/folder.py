@@ -17,8 +17,13 @@ class FolderStore(PrunableStore):
     def __str__(self) -> str:
         return str(self.folder)
 
-    def has(self, digest: str) -> bool:
-        return (self.folder / stored_name(digest)).is_file()
+    def etag(self, digest: str) -> str | None:
+        path = self.folder / stored_name(digest)
+        if not path.is_file():
+            return None
+        status = path.stat()
+        # A copy can keep the modification time, but not the change time.
+        return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
     def read(self, name: str) -> Iterator[bytes]:
         with (self.folder / name).open("rb") as file:

@@ -13,11 +13,20 @@ from tunedock_infra.stack.machines import MACHINES, Machine, check_vm_size
 
 POD_RANGE, SERVICE_RANGE = IPv4Network("10.244.0.0/16"), IPv4Network("10.245.0.0/16")
 SYSTEM_POOL = "system"
+MAX_PODS = 60
+"""On each node. AKS sets memory aside for every pod that a node could hold, so its default of 250 wastes gigabytes."""
 
 Guid = Annotated[
     str,
     BeforeValidator(lambda value: str(value).lower()),
     matching(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "an id such as 0f8fad5b-d9cb-469f-a165-70867728950e"),
+]
+SubnetId = Annotated[
+    str,
+    matching(
+        r"(?i)/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft\.Network/virtualNetworks/[^/]+/subnets/[^/]+",
+        "a subnet's whole id, from `az network vnet subnet show --query id`",
+    ),
 ]
 PoolName = Annotated[str, matching(r"[a-z][a-z0-9]{0,7}", "up to 8 lowercase letters and digits, such as 'gpu'")]
 
@@ -91,6 +100,8 @@ class AzureAccount(Schema):
     """Keeps the store, and its resource group, even through `pulumi destroy`."""
     image: Text | None = None
     """A ready-made serving image. Unset, one is built in the stack's registry."""
+    container_registry_tier: Literal["Basic", "Standard"] = "Standard"
+    """`Basic` is cheaper, and includes less storage."""
 
 
 class AzureTarget(AzureAccount):
@@ -99,6 +110,8 @@ class AzureTarget(AzureAccount):
         BeforeValidator(_none_for_anywhere),
     ]
     """Who besides the cluster may reach the store and the API server. None stands for `anywhere`."""
+    allowed_subnets: list[SubnetId] = Field(default_factory=list)
+    """Subnets that may reach the store. Its address rules never admit a machine in its own Azure region."""
     pools: dict[PoolName, Pool] = Field(default_factory=dict)
     system_vm_size: Annotated[str, AfterValidator(check_vm_size)] = "Standard_D4ds_v5"
     zones: list[Literal[1, 2, 3]] = Field(default_factory=list)
@@ -136,6 +149,8 @@ class AzureTarget(AzureAccount):
             raise ValueError("system_vm_size has a GPU, which system pods cannot use; put it under pools")
         if self.network.prefixlen > 24 or self.network.overlaps(POD_RANGE) or self.network.overlaps(SERVICE_RANGE):
             raise ValueError(f"network must be a /24 or larger, outside {POD_RANGE} and {SERVICE_RANGE}")
+        if self.allowed_subnets and self.allowed_from is None:
+            raise ValueError("allowed_subnets has no effect with `allowed_from: anywhere`; remove it")
         if self.alert_emails and not self.monitoring:
             raise ValueError("alert_emails has no effect without `monitoring: true`; set it")
         return self

@@ -26,8 +26,8 @@ class ModelConfig(Batching):
     """The release file, relative to `Pulumi.yaml`."""
     workers: Annotated[int, Field(ge=1, le=64)] | None = None  # type: ignore[assignment, unused-ignore]
     """Model processes in each replica. Unset, they follow from its cores."""
-    replicas: Replicas = 1
-    """The number of pods, or with `max_replicas` the fewest."""
+    replicas: Annotated[int, Field(ge=0, le=1000)] = 1
+    """The number of pods, or with `max_replicas` the fewest. 0 parks the model and its canary."""
     max_replicas: Replicas | None = None
     """Turns on autoscaling."""
     target_in_flight: PositiveFloat = 8

@@ -5,28 +5,30 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tunedock.errors import UserError
-from tunedock_infra.stack.config.azure import AzureTarget, Pool
-from tunedock_infra.stack.machines import Machine
+from tunedock_infra.stack.config.azure import MAX_PODS, SYSTEM_POOL, AzureTarget, Pool
 from tunedock_infra.workload import sizing
 from tunedock_infra.workload.model import Model
 
-# What AKS and its daemons leave of a node.
-_RESERVED_CORES = 1
-_USABLE_MEMORY = 0.8
+# A system pool can never change its pod limit, and a cluster that was made without one has AKS's default.
+_SYSTEM_MAX_PODS = 250
+# Allowances for the DaemonSets that run on every node: networking, storage drivers, metrics and the device plugin.
+_DAEMON_PODS, _DAEMON_CORES, _DAEMON_GIB = 15, 0.6, 1
+# The share of a VM's nominal memory that its kernel reports.
+_REPORTED_MEMORY = 0.97
 
 
 def check_capacity(azure: AzureTarget, workloads: Sequence[Model]) -> None:
     for name, pool in azure.all_pools.items():
-        models = [model for model in workloads if model.config.pool == name]
+        models = [model for model in workloads if model.config.pool == name and not model.is_parked]
         for model in models:
             _check_pod(model, name, pool)
         remedy = f"Raise azure.pools.{name}.max_nodes" if name in azure.pools else "Add a pool under azure.pools"
-        if (needed := nodes_needed(pool, models)) > pool.max_nodes:
+        if (needed := nodes_needed(name, pool, models)) > pool.max_nodes:
             raise UserError(
                 f"The models in the pool {name} need {needed} nodes, and it has {pool.max_nodes}. {remedy}."
             )
         for model in models:
-            if model.config.rollout == "surge" and nodes_needed(pool, models, surging=model) > pool.max_nodes:
+            if model.config.rollout == "surge" and nodes_needed(name, pool, models, surging=model) > pool.max_nodes:
                 sharing = " or its time_slices" if pool.machine.gpus else ""
                 raise UserError(
                     f"{model.key}: a new version starts beside the old one, and the pool {name} has no room for that. "
@@ -34,16 +36,20 @@ def check_capacity(azure: AzureTarget, workloads: Sequence[Model]) -> None:
                 )
 
 
-def nodes_needed(pool: Pool, models: Sequence[Model], surging: Model | None = None) -> int:
+def nodes_needed(name: str, pool: Pool, models: Sequence[Model], surging: Model | None = None) -> int:
     """A lower bound: it takes pods to pack without gaps."""
     pods = [model for model in models for _ in range(model.config.replicas + (model is surging))]
-    shares = zip(*(_shares_of_node(model, pool) for model in pods), strict=True)
+    shares = zip(*(_shares_of_node(model, name, pool) for model in pods), strict=True)
     return max((math.ceil(round(sum(each), 6)) for each in shares), default=0)
 
 
-def usable(machine: Machine) -> tuple[float, float]:
-    """The cores and GiB of a node that pods can have."""
-    return machine.cores - _RESERVED_CORES, machine.memory_gib * _USABLE_MEMORY
+def usable(name: str, pool: Pool) -> tuple[float, float]:
+    """The cores and GiB of one of the pool's nodes that our pods can have, after AKS's reservations."""
+    machine, max_pods = pool.machine, _SYSTEM_MAX_PODS if name == SYSTEM_POOL else MAX_PODS
+    reserved_cores = 0.1 + 0.01 * machine.cores
+    reserved_mib, eviction_threshold_mib = min(20 * max_pods + 50, machine.memory_gib * 1024 / 4), 100
+    allocatable_gib = machine.memory_gib * _REPORTED_MEMORY - (reserved_mib + eviction_threshold_mib) / 1024
+    return math.floor(machine.cores - reserved_cores - _DAEMON_CORES), allocatable_gib - _DAEMON_GIB
 
 
 def cores_by_quota(azure: AzureTarget) -> Counter[str]:
@@ -56,13 +62,14 @@ def cores_by_quota(azure: AzureTarget) -> Counter[str]:
     return cores
 
 
-def _shares_of_node(model: Model, pool: Pool) -> tuple[float, float, float]:
+def _shares_of_node(model: Model, name: str, pool: Pool) -> tuple[float, ...]:
     machine = pool.machine
-    cores, memory_gib = usable(machine)
+    cores, memory_gib = usable(name, pool)
     return (
         sizing.cores(model) / cores,
         sizing.memory_mib(model) / (memory_gib * 1024),
         1 / (machine.gpus * pool.time_slices) if machine.gpus else 0,
+        1 / (MAX_PODS - _DAEMON_PODS),
     )
 
 
@@ -73,7 +80,7 @@ def _check_pod(model: Model, name: str, pool: Pool) -> None:
             f"{model.key} needs about {needed:.1f} GiB of GPU memory, and the pool {name} gives a pod {available:.1f}. "
             f"Lower its workers or azure.pools.{name}.time_slices, or choose a larger vm_size."
         )
-    if max(_shares_of_node(model, pool)) > 1:
+    if max(_shares_of_node(model, name, pool)) > 1:
         raise UserError(
             f"{model.key} asks for {sizing.cores(model):g} cores and {sizing.memory_mib(model) / 1024:.1f} GiB, which "
             f"no {pool.vm_size} has free. Lower its cpu, memory_gib or workers, or use a pool with a larger vm_size."

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from typing import Any
 
 import pulumi
 import pulumi_kubernetes as k8s
@@ -11,6 +12,7 @@ from pulumi_azure_native import containerservice, managedidentity
 from tunedock_infra.azure.roles import Role
 from tunedock_infra.azure.scope import Component, Scope, name_of
 from tunedock_infra.stack.config.azure import POD_RANGE, SERVICE_RANGE, SYSTEM_POOL, AzureTarget
+from tunedock_infra.targets.aks.live_state import stopped_message, update_guard
 from tunedock_infra.targets.aks.network import Network
 from tunedock_infra.targets.aks.pools import pool_properties
 
@@ -31,6 +33,7 @@ class Aks(Component):
             *scope.grant_each(Role.CLUSTER_USER, target.admins, scope.group_id, self.child),
             *scope.grant_each(Role.CLUSTER_ADMIN, target.admins, scope.group_id, self.child),
         ]
+        self.guarded = pulumi.ResourceOptions(parent=self, hooks=update_guard())
         system_pool = pool_properties(SYSTEM_POOL, target.system_pool, target.zones, network.subnet.id)
         self.cluster = containerservice.ManagedCluster(
             "aks",
@@ -72,14 +75,12 @@ class Aks(Component):
             workload_auto_scaler_profile={"keda": {"enabled": target.monitoring}},
             azure_monitor_profile={"metrics": {"enabled": target.monitoring}},
             tags=scope.tags,
-            opts=pulumi.ResourceOptions(
-                parent=self,
-                depends_on=roles,
-                # AKS chooses and moves the version. Pools in this list cannot be updated through the cluster.
-                ignore_changes=["kubernetesVersion", "agentPoolProfiles"],
+            # AKS chooses and moves the version. Pools in this list cannot be updated through the cluster.
+            opts=self.guarded.merge(
+                pulumi.ResourceOptions(depends_on=roles, ignore_changes=["kubernetesVersion", "agentPoolProfiles"])
             ),
         )
-        self.name = name_of(self.cluster)
+        self.name = self._name_if_running(scope.group)
         self.kubelet = self.cluster.identity_profile.apply(
             lambda found: (found or {})["kubeletidentity"].object_id or ""
         )
@@ -95,6 +96,19 @@ class Aks(Component):
             "cluster", kubeconfig=self.kubeconfig, cluster_identifier=self.cluster.id, opts=self.child
         )
         self.register_outputs({})
+
+    def _name_if_running(self, group: pulumi.Output[str]) -> pulumi.Output[str]:
+        """The pools and the kubeconfig wait for this name, so a stopped cluster ends the run before either is used."""
+        name = name_of(self.cluster)
+        live = containerservice.get_managed_cluster_output(group, name, opts=pulumi.InvokeOutputOptions(parent=self))
+
+        def check(found: Sequence[Any]) -> str:
+            group, name, power_state = found
+            if power_state == "Stopped":
+                raise pulumi.RunError(stopped_message(group, name))
+            return str(name)
+
+        return pulumi.Output.all(group, name, live.power_state.apply(lambda state: state and state.code)).apply(check)
 
 
 def _kubeconfig(given: Sequence[containerservice.outputs.CredentialResultResponse]) -> str:

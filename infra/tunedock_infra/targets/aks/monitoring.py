@@ -1,16 +1,16 @@
-"""Managed Prometheus with its alerts and dashboard, and the identity that lets KEDA read it."""
+"""Managed Prometheus with its alerts and dashboard, which KEDA also reads."""
 
 import json
 from collections.abc import Sequence
 
-import pulumi
-from pulumi_azure_native import alertsmanagement, dashboard, managedidentity, monitor
+from pulumi_azure_native import alertsmanagement, dashboard, monitor
 
 from tunedock_infra.azure.roles import Role
 from tunedock_infra.azure.scope import Component, Scope, name_of
 from tunedock_infra.kubernetes.cluster import Prometheus
 from tunedock_infra.stack.config.azure import AzureTarget
 from tunedock_infra.targets.aks import signals
+from tunedock_infra.targets.aks.keda import keda_identity
 from tunedock_infra.targets.aks.managed_cluster import Aks
 
 _STREAM = "Microsoft-PrometheusMetrics"
@@ -27,7 +27,8 @@ class Monitoring(Component):
         self._alert(models)
         self._dashboard()
         scope.grant_each(Role.METRICS_READER, scope.target.admins, self._workspace.id, self.child)
-        self.prometheus = Prometheus(self._workspace.metrics.prometheus_query_endpoint, self._keda_identity(aks))
+        client_id, operator = keda_identity(scope, aks, self._workspace.id, self)
+        self.prometheus = Prometheus(self._workspace.metrics.prometheus_query_endpoint, client_id, operator)
         self.register_outputs({})
 
     def _collect(self, aks: Aks) -> None:
@@ -105,20 +106,3 @@ class Monitoring(Component):
             properties={"serialized_data": json.dumps(signals.dashboard(scope.slug))},
             opts=self.child,
         )
-
-    def _keda_identity(self, aks: Aks) -> pulumi.Output[str]:
-        scope = self._scope
-        identity = managedidentity.UserAssignedIdentity(
-            "keda", resource_group_name=scope.group, tags=scope.tags, opts=self.child
-        )
-        managedidentity.FederatedIdentityCredential(
-            "keda",
-            resource_group_name=scope.group,
-            resource_name_=name_of(identity),
-            issuer=aks.cluster.oidc_issuer_profile.apply(lambda profile: profile.issuer_url if profile else ""),
-            subject="system:serviceaccount:kube-system:keda-operator",
-            audiences=["api://AzureADTokenExchange"],
-            opts=self.child,
-        )
-        scope.grant(Role.METRICS_READER, identity.principal_id, self._workspace.id, self)
-        return identity.client_id

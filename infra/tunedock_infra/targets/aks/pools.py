@@ -9,7 +9,7 @@ from pulumi_azure_native import containerservice
 
 from tunedock_infra.azure.scope import Scope
 from tunedock_infra.kubernetes.cluster import GPU
-from tunedock_infra.stack.config.azure import AzureTarget, Pool
+from tunedock_infra.stack.config.azure import MAX_PODS, AzureTarget, Pool
 
 _SPOT = "kubernetes.azure.com/scalesetpriority"
 
@@ -30,6 +30,7 @@ def pool_properties(name: str, pool: Pool, zones: Sequence[int], subnet: pulumi.
         "vm_size": pool.vm_size,
         "type": "VirtualMachineScaleSets",
         "os_type": "Linux",
+        "max_pods": MAX_PODS,
         "vnet_subnet_id": subnet,
         "availability_zones": [str(zone) for zone in sorted(set(zones))] or None,
         "enable_auto_scaling": True,
@@ -52,11 +53,15 @@ def pool_properties(name: str, pool: Pool, zones: Sequence[int], subnet: pulumi.
 
 
 def node_pool(
-    name: str, scope: Scope[AzureTarget], cluster: pulumi.Input[str], subnet: pulumi.Input[str], parent: pulumi.Resource
+    name: str,
+    scope: Scope[AzureTarget],
+    cluster: pulumi.Input[str],
+    subnet: pulumi.Input[str],
+    opts: pulumi.ResourceOptions,
 ) -> containerservice.AgentPool:
     pool = scope.target.pools[name]
     # The immutable properties are hashed into the name, so a change creates a new pool before the old one drains.
-    fixed = repr([pool.vm_size, pool.spot, sorted(set(scope.target.zones))])
+    fixed = repr([pool.vm_size, pool.spot, sorted(set(scope.target.zones)), MAX_PODS])
     azure_name = name + hashlib.sha256(fixed.encode()).hexdigest()[:4]
     return containerservice.AgentPool(
         azure_name,
@@ -65,5 +70,5 @@ def node_pool(
         resource_name_=cluster,
         mode="User",
         **pool_properties(name, pool, scope.target.zones, subnet),
-        opts=pulumi.ResourceOptions(parent=parent, ignore_changes=["count", "orchestratorVersion"]),
+        opts=opts.merge(pulumi.ResourceOptions(ignore_changes=["count", "orchestratorVersion"])),
     )

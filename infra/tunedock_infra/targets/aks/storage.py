@@ -9,6 +9,7 @@ from tunedock_infra.azure.roles import Role
 from tunedock_infra.azure.scope import Component, Scope, name_of
 from tunedock_infra.kubernetes.pod import USER
 from tunedock_infra.stack.config.azure import AzureTarget
+from tunedock_infra.targets.aks.managed_cluster import Aks
 from tunedock_infra.targets.aks.network import Network
 
 _DRIVER = "file.csi.azure.com"
@@ -38,15 +39,11 @@ class FileStore(Component):
             allow_blob_public_access=False,
             # Nodes mount with the key. This API version cannot turn on SMB with Entra, which would do without.
             allow_shared_key_access=True,
-            network_rule_set={
-                **firewall(target.allowed_from),
-                "bypass": "None",
-                "virtual_network_rules": [{"virtual_network_resource_id": network.subnet.id}],
-            },
+            network_rule_set={**firewall(target, network.subnet.id), "bypass": "None"},
             tags=scope.tags,
             opts=kept,
         )
-        self._account = name_of(account)
+        self._account, self._account_id = name_of(account), account.id
         service = storage.FileServiceProperties(
             "files",
             resource_group_name=scope.group,
@@ -72,24 +69,13 @@ class FileStore(Component):
         self.url = parts.apply(lambda names: f"https://{names[0]}.file.core.windows.net/{names[1]}")
         self.register_outputs({"url": self.url})
 
-    def attach(self, provider: k8s.Provider) -> tuple[pulumi.Output[str], k8s.core.v1.PersistentVolumeSpecArgsDict]:
+    def attach(self, aks: Aks) -> tuple[pulumi.Output[str], k8s.core.v1.PersistentVolumeSpecArgsDict]:
         """Returns the storage class, and the source of a volume in it."""
-        options = pulumi.ResourceOptions(parent=self, provider=provider)
         group = self._scope.group
-        keys = storage.list_storage_account_keys_output(
-            account_name=self._account, resource_group_name=group, opts=pulumi.InvokeOutputOptions(parent=self)
-        )
         name, mount_options = f"{self.ACCOUNT}-store", _TRAINING_MOUNT_OPTIONS if self.FOR_JOBS else _MOUNT_OPTIONS
-        # The key opens the whole share for writing, so it is kept out of the pods' namespace.
-        secret = k8s.core.v1.Secret(
-            name,
-            metadata={"name": name, "namespace": "kube-system"},
-            string_data={
-                "azurestorageaccountname": self._account,
-                "azurestorageaccountkey": pulumi.Output.secret(keys.keys.apply(lambda found: found[0].value)),
-            },
-            opts=options,
-        )
+        # A volume that names no Secret makes the CSI driver fetch the key as the kubelet's identity. The key can write,
+        # and this way it is in no preview, state or Secret.
+        may_read_key = self._scope.grant(Role.STORAGE_KEY_OPERATOR, aks.kubelet, self._account_id, self)
         share = {"resourceGroup": group, "storageAccount": self._account, "shareName": self._share}
         storage_class = k8s.storage.v1.StorageClass(
             name,
@@ -99,16 +85,16 @@ class FileStore(Component):
             # With Delete, removing a claim would delete the share.
             reclaim_policy="Retain",
             volume_binding_mode="Immediate",
-            opts=options,
+            opts=pulumi.ResourceOptions(parent=self, provider=aks.provider, depends_on=[may_read_key]),
         )
         return storage_class.metadata.name, {
             "mount_options": mount_options,
             "csi": {
                 "driver": _DRIVER,
-                "volume_handle": pulumi.Output.format("{}#{}#{}", group, self._account, self._share),
+                # Only the first three fields address the share. The fifth tells volumes of one share apart.
+                "volume_handle": pulumi.Output.format("{}#{}#{}##kubelet", group, self._account, self._share),
                 "volume_attributes": share,
                 "read_only": not self.FOR_JOBS,
-                "node_stage_secret_ref": {"name": secret.metadata.name, "namespace": "kube-system"},
             },
         }
 

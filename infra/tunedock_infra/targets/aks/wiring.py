@@ -5,6 +5,7 @@ import hashlib
 import pulumi
 
 from tunedock_infra.azure.container_registry import Registry
+from tunedock_infra.azure.firewall import firewall
 from tunedock_infra.azure.scope import Scope
 from tunedock_infra.kubernetes.cluster import Cluster, LoadBalancer, Placement, TrainingPlace
 from tunedock_infra.stack.config.azure import AzureTarget, Pool
@@ -31,18 +32,19 @@ def azure_cluster(target: AzureTarget, settings: Settings) -> Cluster:
     store = FileStore(scope, network)
     registry = Registry(scope, settings.devices)
     pull = registry.grant_pull(aks.kubelet)
-    monitoring = Monitoring(scope, aks, [model.name for model in settings.models]) if target.monitoring else None
+    watched = [model.name for model in settings.models if not model.is_parked]
+    monitoring = Monitoring(scope, aks, watched) if target.monitoring else None
     if settings.config.registry:
         # Its part of Azure's SDK takes seconds to import.
         from tunedock_infra.azure.model_registry import ModelRegistry
         from tunedock_infra.azure.workspace import Workspace
 
-        workspace = Workspace(scope, settings.config.existing_workspace, target.allowed_from)
+        workspace = Workspace(scope, settings.config.existing_workspace, firewall(target))
         ModelRegistry(workspace, settings.workloads, settings.config.source_store, store.url)
 
     pools: dict[str, list[pulumi.Resource]] = {name: [] for name in target.all_pools}
     for name, pool in target.pools.items():
-        pools[name].append(node_pool(name, scope, aks.name, network.subnet.id, aks))
+        pools[name].append(node_pool(name, scope, aks.name, network.subnet.id, aks.guarded))
         if pool.machine.gpus:
             pools[name].append(device_plugin(name, pool, pulumi.ResourceOptions(parent=aks, provider=aks.provider)))
 
@@ -56,13 +58,13 @@ def azure_cluster(target: AzureTarget, settings: Settings) -> Cluster:
     pulumi.export("cluster", aks.name)
     pulumi.export("network_id", network.network.id)
     pulumi.export("registry", registry.server)
-    storage_class, volume_source = store.attach(aks.provider)
+    storage_class, volume_source = store.attach(aks)
     training = None
     if (jobs := settings.config.jobs) and target.training_pool:
         nodes = _training_nodes(target.training_pool, target.pools[target.training_pool])
         image = jobs.image or registry.build_training_image("gpu" if nodes.gpus else "cpu", jobs.extras)
         share = TrainingStore(scope, network)
-        share_class, share_source = share.attach(aks.provider)
+        share_class, share_source = share.attach(aks)
         training = TrainingPlace(share.url, share_source, image, nodes, share_class)
     return Cluster(
         provider=aks.provider,
@@ -77,20 +79,21 @@ def azure_cluster(target: AzureTarget, settings: Settings) -> Cluster:
         },
         metrics_namespace="kube-system",
         kubeconfig=aks.kubeconfig,
+        is_managed=True,
         prometheus=monitoring.prometheus if monitoring else None,
         training=training,
     )
 
 
 def _training_nodes(name: str, pool: Pool) -> Nodes:
-    cores, memory_gib = usable(pool.machine)
+    cores, memory_gib = usable(name, pool)
     return Nodes(
         labels=pool_labels(name),
         taints=list(pool_taints(pool)),
         gpus=pool.machine.gpus,
         cores=cores,
         # The rest is for the pod that submits a job to Ray.
-        memory_gib=memory_gib - 0.25,
+        memory_gib=round(memory_gib - 0.25, 2),
         most=pool.max_nodes,
     )
 

@@ -10,7 +10,7 @@ from pulumi_azure_native import machinelearningservices as ml
 
 from tunedock_infra.azure.container_registry import Registry
 from tunedock_infra.azure.model_registry import ModelRegistry
-from tunedock_infra.azure.scope import Component, Scope, name_of
+from tunedock_infra.azure.scope import Component, Scope, assign, name_of
 from tunedock_infra.azure.workspace import Workspace
 from tunedock_infra.resources import Asset, Traffic
 from tunedock_infra.stack.config.azureml import AzureMlTarget
@@ -60,13 +60,7 @@ class Endpoint(Component):
         self._earlier: list[pulumi.Resource] = [shared.images.grant_pull(identity, f"pull-{model.name}")]
         if role := shared.caller_role:
             for caller in scope.target.callers:
-                authorization.RoleAssignment(
-                    f"{model.name}-{caller}",
-                    principal_id=caller,
-                    role_definition_id=role.id,
-                    scope=endpoint.id,
-                    opts=self.child,
-                )
+                assign(f"{model.name}-{caller}", role.id, caller, endpoint.id, self.child)
 
         percent = round(model.config.canary.percent) if model.config.canary else 0
         shares = {self._deploy(each): percent if each.is_canary else 100 - percent for each in model.with_canary}

@@ -21,6 +21,8 @@ def place(name: str, config: ModelConfig, stack: StackConfig) -> ModelConfig:
             f"{key}.exposure: a managed endpoint is on the internet, behind its key or Entra. Set `public` to accept "
             "that, or `internal` with a registry.workspace that has a private endpoint."
         )
+    if not config.replicas:
+        raise UserError(f"{key}.replicas: a managed endpoint cannot be parked. Remove the model to stop paying for it.")
     check_public_name(name)
     if config.canary and config.canary.percent % 1:
         raise UserError(f"{key}.canary.percent: Azure ML splits traffic in whole percentages. Round it.")

@@ -4,6 +4,7 @@ import pulumi
 from pulumi_azure_native import authorization
 
 from tunedock_infra.azure.container_registry import Registry
+from tunedock_infra.azure.firewall import OPEN
 from tunedock_infra.azure.model_registry import ModelRegistry
 from tunedock_infra.azure.scope import Scope
 from tunedock_infra.azure.workspace import Workspace
@@ -19,7 +20,7 @@ from tunedock_infra.workload.settings import Settings
 def serve_on_endpoints(target: AzureMlTarget, settings: Settings) -> None:
     pulumi.log.info(describe_cost(settings.workloads))
     scope = Scope(target, settings.slug, settings.stack)
-    workspace = Workspace(scope, settings.config.existing_workspace, None)
+    workspace = Workspace(scope, settings.config.existing_workspace, OPEN)
     models = ModelRegistry(workspace, settings.workloads, settings.config.source_store)
     images = Registry(scope, settings.devices)
     environments = {device: _environment(device, images, workspace, scope.slug) for device in settings.devices}

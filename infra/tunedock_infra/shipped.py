@@ -1,0 +1,28 @@
+"""The files from this repository's top level that an installed tunedock needs. setup.py copies them into the wheel."""
+
+from pathlib import Path
+
+FOLDER = "from_checkout"
+FOR_IMAGES = ("serving/Dockerfile", "training/Dockerfile", "constraints.txt", "pyproject.toml")
+FOR_PROJECTS = (
+    "Pulumi.yaml",
+    "Pulumi.dev.yaml",
+    "Pulumi.prod.yaml",
+    "__main__.py",
+    ".gitignore",
+    "recipes/sentiment.yaml",
+    "recipes/reviews.csv",
+    ".github/actions/stack/action.yml",
+    ".github/workflows/deploy.yml",
+    ".github/workflows/preview.yml",
+    ".github/workflows/pulumi.yml",
+)
+
+_PACKAGE = Path(__file__).parent
+ROOT = _PACKAGE / FOLDER if (_PACKAGE / FOLDER).is_dir() else _PACKAGE.parents[1]
+"""The wheel's copies, or for an editable install the checkout itself."""
+
+
+def read(path: Path) -> bytes:
+    """With Unix line endings, which a checkout on Windows lacks."""
+    return path.read_bytes().replace(b"\r\n", b"\n")
