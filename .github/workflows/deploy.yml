@@ -1,4 +1,4 @@
-# Deploys main to dev, then previews prod, and deploys that once it is approved. docs/ci.md has the set-up.
+# Deploys main to dev, then previews prod, and deploys that once it is approved. `tunedock ci` sets it up.
 name: Deploy
 on:
   push:
@@ -15,19 +15,17 @@ jobs:
     with:
       command: up
       stack: dev
-      environment: dev
       client-id: ${{ vars.DEV_CLIENT_ID }}
       backend: ${{ vars.DEV_BACKEND_URL }}
 
   prod-preview:
-    if: vars.PROD_CLIENT_ID
+    if: vars.PROD_CLIENT_ID && vars.PROD_PREVIEW_CLIENT_ID
     needs: dev
     uses: ./.github/workflows/pulumi.yml
     with:
       command: preview
       stack: prod
-      environment: prod-preview
-      client-id: ${{ vars.PROD_CLIENT_ID }}
+      client-id: ${{ vars.PROD_PREVIEW_CLIENT_ID }}
       backend: ${{ vars.PROD_BACKEND_URL }}
 
   prod:
@@ -36,7 +34,7 @@ jobs:
     with:
       command: up
       stack: prod
-      # Its required reviewers are the approval.
+      # Its required reviewers are the approval, and prod's identity trusts nothing else.
       environment: prod
       client-id: ${{ vars.PROD_CLIENT_ID }}
       backend: ${{ vars.PROD_BACKEND_URL }}

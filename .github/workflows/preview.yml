@@ -1,4 +1,4 @@
-# Comments on a pull request with its score changes and a preview of dev. docs/ci.md has the set-up.
+# Comments on a pull request with its score changes and a preview of dev. `tunedock ci` sets it up.
 name: Preview
 on: pull_request
 permissions: {}
@@ -8,8 +8,8 @@ concurrency:
 
 jobs:
   preview:
-    # A preview runs the pull request's code with dev's identity, which forks do not get.
-    if: vars.DEV_CLIENT_ID && github.event.pull_request.head.repo.full_name == github.repository
+    # A preview runs the pull request's code with an identity that can only read dev. Forks do not get it.
+    if: vars.DEV_PREVIEW_CLIENT_ID && github.event.pull_request.head.repo.full_name == github.repository
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:
@@ -17,7 +17,7 @@ jobs:
       id-token: write
       pull-requests: write
     env:
-      ARM_CLIENT_ID: ${{ vars.DEV_CLIENT_ID }}
+      ARM_CLIENT_ID: ${{ vars.DEV_PREVIEW_CLIENT_ID }}
       ARM_TENANT_ID: ${{ vars.TENANT_ID }}
       PULUMI_BACKEND_URL: ${{ vars.DEV_BACKEND_URL }}
     steps:
@@ -35,5 +35,6 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.number }}
         run: |
-          .venv/bin/python scripts/preview_comment.py HEAD^ "$RUNNER_TEMP/preview.txt" >"$RUNNER_TEMP/comment.md"
+          .venv/bin/python -m tunedock_infra.commands.preview_comment HEAD^ "$RUNNER_TEMP/preview.txt" \
+            >"$RUNNER_TEMP/comment.md"
           gh pr comment "$NUMBER" --body-file "$RUNNER_TEMP/comment.md" --edit-last --create-if-none

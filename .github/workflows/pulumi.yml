@@ -5,7 +5,7 @@ on:
     inputs:
       command: {type: string, required: true}
       stack: {type: string, required: true}
-      environment: {type: string, required: true}
+      environment: {type: string, default: ""}
       client-id: {type: string, required: true}
       backend: {type: string, required: true}
 
@@ -15,7 +15,7 @@ jobs:
     timeout-minutes: 120
     environment: ${{ inputs.environment }}
     # Never cancelled: an interrupted update leaves the stack locked.
-    concurrency: pulumi-${{ inputs.environment }}
+    concurrency: pulumi-${{ inputs.command }}-${{ inputs.stack }}
     env:
       ARM_CLIENT_ID: ${{ inputs.client-id }}
       ARM_TENANT_ID: ${{ vars.TENANT_ID }}
@@ -29,7 +29,7 @@ jobs:
       - if: inputs.command == 'preview'
         shell: bash
         run: |
-          pulumi preview --stack "$STACK" --refresh --diff --suppress-outputs --color never 2>&1 |
+          pulumi preview --stack "$STACK" --diff --suppress-outputs --color never 2>&1 |
             tee >(sed 's/^/    /' >>"$GITHUB_STEP_SUMMARY")
       - if: inputs.command == 'up'
         run: pulumi up --stack "$STACK" --refresh --yes --suppress-outputs

@@ -13,13 +13,20 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+      - uses: actions/checkout@v5
+        with:
+          repository: Azure/azure-resource-manager-schemas
+          path: build/azure-schemas
+          sparse-checkout: schemas
       - run: make lint test demo
+        env:
+          AZURE_SCHEMAS: ${{ github.workspace }}/build/azure-schemas
 
   cluster:
     runs-on: ubuntu-24.04

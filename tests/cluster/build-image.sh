@@ -19,10 +19,17 @@ if ! buildah inspect --type image "$base" >/dev/null 2>&1; then
   buildah commit --quiet --rm "$working" "$base" >/dev/null
 fi
 
+# As for a team with no checkout, the context comes from an installed wheel.
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+.venv/bin/python -m tests.support.installing "$scratch"
+"$scratch/venv/bin/tunedock" context "$scratch/context" >/dev/null
+
 # build PART BASE TAG. The mount lets pip trust whatever this machine trusts, such as a package mirror.
 build() {
   buildah build --quiet --isolation chroot --pull-never --layers --build-arg "BASE=$2" --tag "$3" \
-    --volume /etc/ssl/certs/ca-certificates.crt:/opt/python/ssl/cacert.pem:ro --file "$1/Dockerfile" . >/dev/null
+    --volume /etc/ssl/certs/ca-certificates.crt:/opt/python/ssl/cacert.pem:ro \
+    --file "$scratch/context/$1/Dockerfile" "$scratch/context" >/dev/null
   buildah push --quiet --disable-compression "$3" "oci:$folder:$3"
 }
 build serving "$base" "$serving"

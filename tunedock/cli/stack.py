@@ -1,4 +1,4 @@
-"""The commands that talk to a stack."""
+"""The commands that make a project, and those that talk to its stacks."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -9,6 +9,15 @@ from tunedock.errors import UserError
 
 
 def add_commands(commands: Commands) -> None:
+    parser = commands.add(new, extra="infra")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a new folder, or a repository that you have")
+
+    parser = commands.add(ci, extra="infra")
+    parser.add_argument("--dev-only", action="store_true", help="leave prod out, where GitHub cannot require approval")
+
+    parser = commands.add(context, extra="infra")
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a new folder")
+
     commands.add(doctor, _stack_argument, extra="infra")
 
     parser = commands.add(push, extra="infra")
@@ -31,6 +40,30 @@ def add_commands(commands: Commands) -> None:
 
 def _stack_argument(parser: ArgumentParser) -> None:
     parser.add_argument("stack", metavar="STACK", help="a Pulumi stack, such as dev")
+
+
+def new(arguments: Namespace) -> None:
+    """Write a Pulumi project of your own, with dev and prod stacks, a recipe and GitHub workflows."""
+    from tunedock_infra.commands.new import write_project
+
+    for line in write_project(arguments.folder):
+        print(line)
+
+
+def ci(arguments: Namespace) -> None:
+    """Let this project's GitHub repository deploy to Azure. It is safe to run again."""
+    from tunedock_infra.commands.ci import set_up_ci
+
+    for line in set_up_ci(arguments.dev_only):
+        print(line, flush=True)
+
+
+def context(arguments: Namespace) -> None:
+    """Write the Dockerfiles and all that they copy, to build the serving and training images yourself."""
+    from tunedock_infra.commands.context import write_context
+
+    write_context(arguments.folder)
+    print(f"In {arguments.folder}, run: docker build --file serving/Dockerfile --tag tunedock-serving .")
 
 
 def doctor(arguments: Namespace) -> None:

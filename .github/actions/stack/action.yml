@@ -7,11 +7,11 @@ runs:
       with:
         python-version: "3.11"
         cache: pip
-        cache-dependency-path: constraints.txt
-    # Editable, because the serving image is built from the checkout.
+        cache-dependency-path: requirements.txt
     - run: |
         python -m venv .venv
-        .venv/bin/pip install --quiet --constraint constraints.txt --editable '.[infra]'
+        sed 's/\[train,infra\]/[infra]/' requirements.txt >requirements-ci.txt
+        .venv/bin/pip install --quiet --requirement requirements-ci.txt
       shell: bash
     - uses: pulumi/actions@v7
     # Pulumi's state backend and secrets provider ignore the ARM_ variables, and use this sign-in.
@@ -28,8 +28,11 @@ runs:
         sudo az aks install-cli --only-show-errors
         {
           echo "ARM_USE_OIDC=true"
+          # Otherwise the state backend would ask the runner for a managed identity first, and could stop there.
+          echo "AZURE_TOKEN_CREDENTIALS=AzureCLICredential"
+          # These four are for kubelogin.
           echo "AAD_LOGIN_METHOD=workloadidentity"
-          echo "AZURE_CLIENT_ID=$ARM_CLIENT_ID"
+          echo "AAD_SERVICE_PRINCIPAL_CLIENT_ID=$ARM_CLIENT_ID"
           echo "AZURE_TENANT_ID=$ARM_TENANT_ID"
           echo "AZURE_AUTHORITY_HOST=https://login.microsoftonline.com/"
           echo "PULUMI_SKIP_UPDATE_CHECK=true"

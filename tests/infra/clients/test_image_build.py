@@ -3,16 +3,20 @@
 import io
 import json
 import re
-import shutil
 import tarfile
 
 import pytest
 
+from tests.support import azure_schemas
 from tests.support.azure_mocks import SUBSCRIPTION
+from tests.support.commands import refusal, tunedock
 from tests.support.loopback import Reply, Service, serving
+from tests.support.models import ROOT
 from tunedock.errors import UserError
-from tunedock_infra.clients import image_build
-from tunedock_infra.clients.image_build import build_image, image_name
+from tunedock_infra import shipped
+from tunedock_infra.clients import image_build, image_context
+from tunedock_infra.clients.image_build import build_image
+from tunedock_infra.clients.image_context import image_name
 
 REGISTRY = f"/subscriptions/{SUBSCRIPTION}/resourceGroups/group/providers/Microsoft.ContainerRegistry/registries/acr"
 
@@ -21,6 +25,7 @@ class FakeRegistry(Service):
     def __init__(self):
         super().__init__()
         self.statuses = ["Queued", "Running", "Succeeded"]
+        self.log, self.bases = b"Step 4/12\nNo matching distribution found for torch\n", []
 
     def answer(self, request):
         match request.method, request.path.removeprefix(REGISTRY):
@@ -30,14 +35,15 @@ class FakeRegistry(Service):
                 self.source = request.body
                 return Reply(201)
             case "POST", "/scheduleRun":
-                self.run = json.loads(request.body)
+                self.run, self.version = json.loads(request.body), request.query["api-version"]
+                self.bases += [each["value"] for each in self.run["arguments"] if each["name"] == "BASE"]
                 return Reply(body={"properties": {"runId": "ca1", "status": "Queued"}})
             case "GET", "/runs/ca1":
                 return Reply(body={"properties": {"runId": "ca1", "status": self.statuses.pop(0)}})
             case "POST", "/runs/ca1/listLogSasUrl":
                 return Reply(body={"logLink": f"{self.origin}/log?sig=signed"})
             case "GET", "/log":
-                return Reply(body=b"Step 4/12\nNo matching distribution found for torch\n")
+                return Reply(body=self.log)
         return Reply(404)
 
 
@@ -57,9 +63,9 @@ def test_a_build_is_awaited_and_gets_all_that_the_dockerfile_copies_and_no_more(
     with tarfile.open(fileobj=io.BytesIO(registry.source)) as source:
         sent, dockerfile = set(source.getnames()), source.extractfile(registry.run["dockerFilePath"]).read().decode()
     copied = [path for line in re.findall(r"(?m)^COPY ([^-].*) \S+$", dockerfile) for path in line.split()]
-    present = [file for path in copied for file in (image_build.SOURCE / path, *(image_build.SOURCE / path).rglob("*"))]
+    present = [file for path in copied for file in (ROOT / path, *(ROOT / path).rglob("*"))]
     files = [path for path in present if path.is_file() and "__pycache__" not in path.parts]
-    assert sent == {path.relative_to(image_build.SOURCE).as_posix() for path in files} | {f"{part}/Dockerfile"}
+    assert sent == {path.relative_to(ROOT).as_posix() for path in files} | {f"{part}/Dockerfile"}
     assert all(f"ARG {argument['name']}" in dockerfile for argument in registry.run["arguments"])
 
 
@@ -68,6 +74,31 @@ def test_a_failed_build_is_an_error_with_the_end_of_its_log(registry, status):
     registry.statuses[-1] = status
     with pytest.raises(UserError, match="No matching distribution found for torch"):
         build_image(REGISTRY, "cpu", image_name("cpu"))
+    assert len(registry.bases) == 1
+
+
+def test_a_base_image_that_cannot_be_pulled_is_tried_elsewhere_and_again(registry):
+    registry.log = b"Step 2/12 : FROM ${BASE}\ntoomanyrequests: Rate exceeded\n"
+    registry.statuses = ["Failed", "Failed", "Succeeded"]
+    build_image(REGISTRY, "cpu", image_name("cpu"))
+    assert [base.partition("/")[0] for base in registry.bases] == ["public.ecr.aws", "docker.io", "public.ecr.aws"]
+    assert all(re.search(r"/library/python:3\.\d+\.\d+-slim", base) for base in registry.bases)
+    registry.statuses = ["Failed"] * 4
+    with pytest.raises(UserError, match="toomanyrequests"):
+        build_image(REGISTRY, "cpu", image_name("cpu"))
+
+
+@pytest.mark.skipif(not azure_schemas.FOLDER, reason="AZURE_SCHEMAS is not set")
+def test_the_request_meets_azures_specification(registry):
+    build_image(REGISTRY, "cpu", image_name("cpu"))
+    # The schemas describe only what can be PUT, and a task run holds the same request.
+    kind, body = "Microsoft.ContainerRegistry/registries/taskRuns", {"properties": {"runRequest": registry.run}}
+    assert azure_schemas.problems(kind, registry.version, "build", body) == []
+
+
+@pytest.mark.parametrize("part", ["serving", "training"])
+def test_an_image_keeps_torch_from_needing_a_compiler(part):
+    assert re.search(r"(?m)^ENV .*TORCH_DISABLE_NATIVE_JIT=1", (ROOT / part / "Dockerfile").read_text())
 
 
 def test_a_subscription_without_builds_is_told_what_to_do(registry):
@@ -85,10 +116,10 @@ def test_a_signed_url_stays_out_of_errors(registry):
 
 def test_the_tag_follows_the_serving_code_and_nothing_else(tmp_path, monkeypatch):
     before = image_name("cpu")
-    for name in image_build.context_files():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(image_build.SOURCE / name, tmp_path / name)
-    monkeypatch.setattr(image_build, "SOURCE", tmp_path)
+    tunedock("context", tmp_path)
+    assert "already holds files" in refusal("context", tmp_path)
+    monkeypatch.setattr(shipped, "ROOT", tmp_path)
+    monkeypatch.setattr(image_context, "_folder_of", lambda package: next(tmp_path.rglob(package)))
     (tmp_path / "Pulumi.dev.yaml").write_text("config: {}")
     assert image_name("cpu") == before
     (tmp_path / "serving/tunedock_serving/server.py").write_text("")

@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 from tests.support.mocks import write_release
-from tests.support.models import ROOT
 
 
 def test_the_comment_has_each_changed_release_and_keeps_text_as_text(tmp_path):
@@ -21,7 +20,7 @@ def test_the_comment_has_each_changed_release_and_keeps_text_as_text(tmp_path):
     (tmp_path / "preview.txt").write_text("a long diff\n" * 20_000 + "</pre> 1 to update")
     commit()
 
-    command = [sys.executable, ROOT / "scripts/preview_comment.py", "HEAD^", "preview.txt"]
+    command = [sys.executable, "-m", "tunedock_infra.commands.preview_comment", "HEAD^", "preview.txt"]
     comment = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert "<td>accuracy</td><td>0.9000</td><td>0.8500</td><td>-0.0500</td>" in comment
     assert [name in comment for name in ("added", "removed", "untouched", "other.json")] == [True, True, False, False]
