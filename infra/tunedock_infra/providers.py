@@ -157,16 +157,16 @@ class ImageProvider(_Provider):
 
 
 class RolloutProvider(_Provider):
-    inputs = ("uid", "generation", "kubeconfig", "kubectl_options")
+    inputs = ("uid", "generation", "is_parked", "kubeconfig", "kubectl_options")
 
     def make(self, props: Properties) -> Properties:
-        with rollouts.watching(props, props["namespace"], props["deployment"]) as rollout:
+        with rollouts.watching(props, props["namespace"], props["deployment"], props["is_parked"]) as rollout:
             rollout.wait(props["timeout_seconds"], props["is_managed"])
         return {"complete": True}
 
     @_plain_errors()
     def read(self, id_: str, props: Properties) -> dynamic.ReadResult:
-        with rollouts.watching(props, props["namespace"], props["deployment"]) as rollout:
+        with rollouts.watching(props, props["namespace"], props["deployment"], props["is_parked"]) as rollout:
             return dynamic.ReadResult(id_, props | {"complete": rollout.is_complete()})
 
     def is_stale(self, state: Properties) -> bool:

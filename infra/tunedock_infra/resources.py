@@ -96,13 +96,12 @@ class Rollout(dynamic.Resource, module="tunedock", name="Rollout"):
         name: str,
         deployment: pulumi.Output[Any],
         access: Mapping[str, object],
-        timeout_seconds: int | None,
-        is_managed: bool,
+        terms: Mapping[str, object],
         parent: pulumi.Resource,
     ) -> None:
-        """`deployment` is its metadata, and `access` has the stack's `kubeconfig` or `kubectl_options`."""
+        """`deployment` is its metadata, `access` has `kubeconfig` or `kubectl_options`, and `terms` are the wait's."""
         which = {key: getattr(deployment, key) for key in ("namespace", "uid", "generation")} | {"deployment": name}
-        properties = {**which, **access, "timeout_seconds": timeout_seconds, "is_managed": is_managed}
+        properties = {**which, **access, **terms}
         super().__init__(providers.RolloutProvider(), name, properties, pulumi.ResourceOptions(parent=parent))
 
 

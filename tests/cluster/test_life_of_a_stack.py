@@ -233,7 +233,7 @@ def test_smoke_fails_for_a_model_that_is_down(stack, monkeypatch):
 def test_a_parked_model_has_no_pods_and_a_new_one_can_start_parked(stack, release, monkeypatch):
     stack.configure(models={name: {"release": str(release), "replicas": 0} for name in ("sentiment", "other")})
     stack.up()
-    assert objects("pods", "--namespace", NAMESPACE) == []
+    wait_until(lambda: objects("pods", "--namespace", NAMESPACE) == [])
     stack.refresh()
     assert stack.up() == {}
     stack.enter(monkeypatch)

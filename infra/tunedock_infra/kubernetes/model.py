@@ -72,7 +72,12 @@ class ServedModel(pulumi.ComponentResource):
         )
         cluster = self._cluster
         access = {"kubeconfig": cluster.kubeconfig, "kubectl_options": list(cluster.kubectl_options)}
-        rollout = Rollout(name, deployment.metadata, access, config.rollout_timeout_seconds, cluster.is_managed, self)
+        terms = {
+            "is_parked": model.is_parked,
+            "is_managed": cluster.is_managed,
+            "timeout_seconds": config.rollout_timeout_seconds,
+        }
+        rollout = Rollout(name, deployment.metadata, access, terms, self)
         k8s.policy.v1.PodDisruptionBudget(
             name,
             metadata=metadata,
@@ -85,11 +90,11 @@ class ServedModel(pulumi.ComponentResource):
             opts=after(deployment),
         )
         if config.max_replicas and cluster.prometheus:
-            scaling.autoscale(model, self._namespace.name, cluster.prometheus, after(rollout, self._namespace))
+            scaling.autoscale(model, self._namespace.name, cluster.prometheus, after(deployment, self._namespace))
         return k8s.core.v1.Service(
             name,
-            # Pulumi would wait for endpoints, which a parked model never has.
-            metadata={**metadata, "annotations": {"pulumi.com/skipAwait": "true"}} if model.is_parked else metadata,
+            # Pulumi would wait for endpoints. They come with the rollout, and a parked model has none.
+            metadata={**metadata, "annotations": {"pulumi.com/skipAwait": "true"}},
             spec={"selector": labels(model), "ports": [{"name": "http", "port": 80, "target_port": "http"}]},
             opts=after(rollout),
         )

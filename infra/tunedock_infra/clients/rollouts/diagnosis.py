@@ -46,10 +46,11 @@ class Snapshot:
             if _owner(pod) in newest and not (_is_deleted(pod) or _is_ready(pod) or pod["status"]["phase"] == "Failed")
         ]
 
-    @property
-    def is_complete(self) -> bool:
+    def is_complete(self, is_parked: bool) -> bool:
+        """An autoscaler parks and unparks its Deployment a little after the update that asks it to."""
         counts = {self._status.get(key, 0) for key in ("replicas", "updatedReplicas", "availableReplicas")}
-        return self._is_observed and counts == {self._deployment["spec"]["replicas"]}
+        wanted = self._deployment.get("spec", {}).get("replicas")
+        return self._is_observed and counts == {wanted} and (wanted == 0) == is_parked
 
     def backing_off(self) -> list[str]:
         stuck = [pod for pod in self._unready if _crash(pod) or _waiting(pod).get("reason") in _PULL_ERRORS]

@@ -16,22 +16,25 @@ from tunedock_infra.clients.rollouts.diagnosis import Snapshot
 from tunedock_infra.clients.tools import kubectl_command, run_kubectl
 
 POLL_SECONDS = 2.0
-_ATTEMPTS = 10
 
 
 @contextlib.contextmanager
-def watching(access: Mapping[str, Any], namespace: str, deployment: str) -> Iterator["Watch"]:
+def watching(access: Mapping[str, Any], namespace: str, deployment: str, is_parked: bool) -> Iterator["Watch"]:
     """`access` has a stack's `kubeconfig` or `kubectl_options`."""
     with tempfile.TemporaryDirectory(prefix="tunedock-") as scratch:
-        yield Watch([*kubectl_command(access, Path(scratch)), "--namespace", namespace], deployment)
+        yield Watch([*kubectl_command(access, Path(scratch)), "--namespace", namespace], deployment, is_parked)
 
 
 class Watch:
-    def __init__(self, kubectl: list[str], deployment: str) -> None:
-        self._kubectl, self._name = kubectl, deployment
+    def __init__(self, kubectl: list[str], deployment: str, is_parked: bool) -> None:
+        self._kubectl, self._name, self._is_parked = kubectl, deployment, is_parked
 
     def is_complete(self) -> bool:
-        return self._look().is_complete
+        """False for a cluster that cannot be reached, which is for the Kubernetes provider to report or forget."""
+        try:
+            return self._look(attempts=1).is_complete(self._is_parked)
+        except UserError:
+            return False
 
     def wait(self, timeout_seconds: float, is_managed: bool) -> None:
         started, snapshot = time.monotonic(), self._look()
@@ -41,7 +44,7 @@ class Watch:
             snapshot = self._look()
         since: dict[str, float] = {}
         reported = ""
-        while not snapshot.is_complete:
+        while not snapshot.is_complete(self._is_parked):
             now, faults = time.monotonic(), list(snapshot.faults(is_managed))
             since = {fault.subject: since.get(fault.subject, now) for fault in faults}
             for fault in faults:
@@ -58,9 +61,9 @@ class Watch:
             time.sleep(POLL_SECONDS)
             snapshot = self._look()
 
-    def _look(self) -> Snapshot:
+    def _look(self, attempts: int = 10) -> Snapshot:
         retrying = tenacity.Retrying(
-            stop=tenacity.stop_after_attempt(_ATTEMPTS), wait=tenacity.wait_fixed(POLL_SECONDS), reraise=True
+            stop=tenacity.stop_after_attempt(attempts), wait=tenacity.wait_fixed(POLL_SECONDS), reraise=True
         )
         listing = retrying(run_kubectl, self._kubectl, "get", "deployments,replicasets,pods,events", "--output=json")
         return Snapshot(self._name, json.loads(listing)["items"])
