@@ -13,8 +13,8 @@ from transformers import pipeline
 from tests.support.commands import TUNEDOCK, package, predictions, tunedock, write_recipe
 from tests.support.models import REVIEWS, ROOT, review_rows
 from tests.support.servers import started
-from tunedock_training.base_model import fetch_base_model
-from tunedock_training.models import open_model
+from tunedock_training.models.base_model import fetch_base_model
+from tunedock_training.runs.opening import open_predictor
 
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = [text for text, _ in review_rows()[:8]]
@@ -62,7 +62,7 @@ def test_a_published_decoder_trains_and_packages(tmp_path):
 )
 def test_a_published_embedder_gives_the_vectors_of_sentence_transformers(tmp_path, model, prompt):
     expected = SentenceTransformer(str(fetch_base_model(model).folder)).encode(TEXTS, prompt=prompt)
-    with open_model(str(package(model, tmp_path))) as embedder:
+    with open_predictor(str(package(model, tmp_path))) as embedder:
         np.testing.assert_allclose(embedder.run(TEXTS).values, expected, atol=1e-4)
 
 
@@ -71,6 +71,6 @@ def test_a_published_generator_writes_what_generate_writes(tmp_path, model):
     reference = pipeline("text-generation", str(fetch_base_model(model).folder), dtype="float32")
     asked = [[{"role": "user", "content": text}] if reference.tokenizer.chat_template else text for text in TEXTS[:3]]
     expected = reference(asked, max_new_tokens=12, do_sample=False, return_full_text=False)
-    with open_model(str(package(model, tmp_path))) as generator:
+    with open_predictor(str(package(model, tmp_path))) as generator:
         written = [result["text"] for result in generator.predict(TEXTS[:3], max_tokens=12)]
     assert written == [each["generated_text"] for (each,) in expected]

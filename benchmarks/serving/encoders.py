@@ -22,7 +22,7 @@ from benchmarks.serving import servers
 from benchmarks.serving.load import run_load
 from tunedock.release import Release
 from tunedock_serving.archive import MODEL_FOLDER, unpack
-from tunedock_training.base_model import fetch_base_model
+from tunedock_training.models.base_model import fetch_base_model
 
 CLIENTS = 32
 # Infinity's ONNX classifier does not cut a text to the model's window.

@@ -17,7 +17,7 @@ from benchmarks.serving.encoders import read_texts
 from benchmarks.serving.gguf_file import write_gguf
 from benchmarks.serving.load import run_load
 from tunedock.release import Release
-from tunedock_training.base_model import fetch_base_model
+from tunedock_training.models.base_model import fetch_base_model
 
 CLIENTS = 16
 PROMPT = "<|im_start|>user\nWrite a long story about this: {}<|im_end|>\n<|im_start|>assistant\n"

@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.serving.encoders import read_texts
 from tunedock_serving.archive import MODEL_FOLDER, unpack
-from tunedock_serving.predictors import PREDICTORS, choose_precisions, load_predictor
+from tunedock_serving.predictors import choose_precisions, load_predictor, predictor_class
 
 
 def rate(run, texts: list[str], batch: int) -> int:
@@ -28,7 +28,7 @@ def main(release: str, tweets: str) -> None:
     with tempfile.TemporaryDirectory() as scratch, torch.inference_mode():
         archive = unpack(Path(release), Path(scratch))
         folder, manifest = archive.folder / MODEL_FOLDER, archive.manifest
-        eager = PREDICTORS[manifest.task].load(folder, manifest)
+        eager = predictor_class(manifest)(predictor_class(manifest).load(folder, manifest))
 
         def padded(batch: list[str]) -> None:
             eager.forward(eager.tokenize(batch, padding=True, return_tensors="pt").to(eager.device)).cpu()

@@ -22,7 +22,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from tunedock_training.models import open_model
+from tunedock_training.runs.opening import open_predictor
 from tunedock_training.tasks.classification.reporting import calibration
 
 Rows = list[tuple[str, str]]
@@ -75,7 +75,7 @@ def main() -> None:
             rows = few(read(options.train), each, seed)
             with tempfile.TemporaryDirectory() as folder:
                 seconds = train(rows, options.model, seed, Path(folder))
-                with open_model(f"{folder}/run") as model:
+                with open_predictor(f"{folder}/run") as model:
                     answers = model.predict([*texts, *others])
             labels = [answer["label"] for answer in answers[: len(texts)]]
             confidence, right = np.array([answer["confidence"] for answer in answers]), np.equal(labels, truth)

@@ -14,7 +14,7 @@ _MOST_WORKERS = 4
 _WORKER_BYTES = 2**30
 
 
-class Crew(NamedTuple):
+class WorkerPlan(NamedTuple):
     workers: int
     threads: int
 
@@ -27,11 +27,11 @@ class Machine(NamedTuple):
     memory: int
     has_gpu: bool
 
-    def crew(self, options: ServerOptions, model_bytes: int) -> Crew:
+    def plan_workers(self, options: ServerOptions, model_bytes: int) -> WorkerPlan:
         room = self.memory // (_WORKER_BYTES + 2 * model_bytes)
         fitted = 1 if self.has_gpu else max(1, min(self.cores // (options.threads or 1), _MOST_WORKERS, room))
         workers = options.workers or fitted
-        return Crew(workers, options.threads or max(1, self.cores // workers))
+        return WorkerPlan(workers, options.threads or max(1, self.cores // workers))
 
 
 def this_machine() -> Machine:

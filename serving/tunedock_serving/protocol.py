@@ -78,9 +78,9 @@ class Query:
         )
 
 
-def add_piece(answer: Result, piece: Result) -> None:
-    """Extends a generator's answer by its next piece."""
-    answer |= piece | {"text": answer["text"] + piece["text"]}
+def add_delta(answer: Result, delta: Result) -> None:
+    """Extends a generator's answer by its next delta."""
+    answer |= delta | {"text": answer["text"] + delta["text"]}
 
 
 def raise_failure(results: list[Result]) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import signal
 import sys
@@ -15,22 +14,24 @@ import uvloop
 from aiohttp.http import HttpProcessingError
 
 from tunedock.errors import UserError
+from tunedock.garbage import resume_collection
 from tunedock.manifest import Manifest
 from tunedock.schema import check_name
 from tunedock.server_options import ServerOptions
 from tunedock.tasks import get_task
 from tunedock_serving import torchserve
 from tunedock_serving.archive import unpack
+from tunedock_serving.gateway.admission import Admission
 from tunedock_serving.gateway.backend import Backend
 from tunedock_serving.gateway.batcher import Batcher
 from tunedock_serving.gateway.canary import Canary
+from tunedock_serving.gateway.embedded import EmbeddedEngine
 from tunedock_serving.gateway.generating import GenerationRoutes
 from tunedock_serving.gateway.listeners import listen
 from tunedock_serving.gateway.metrics import Metrics
 from tunedock_serving.gateway.routes import Gateway, TaskRoutes
-from tunedock_serving.gateway.streams import Streams
 from tunedock_serving.gateway.texts import TextRoutes
-from tunedock_serving.machine import Crew, this_machine
+from tunedock_serving.machine import WorkerPlan, this_machine
 
 # Enough for Java to compile the path that a request takes.
 _WARM_UP_CALLS = 40
@@ -44,8 +45,7 @@ def serve_archive(
         name = name and check_name(name)
     except ValueError as error:
         raise UserError(f"--name: {error}") from None
-    # The command line collects seldom, which here would keep requests' bodies long after their answers.
-    gc.set_threshold(700)
+    resume_collection()  # Or requests' bodies would be kept long after their answers.
     logging.getLogger("aiohttp.server").addFilter(_is_safe_to_log)
     with tempfile.TemporaryDirectory(prefix="tunedock-") as scratch:
         uvloop.run(_serve(path, Path(scratch), options, name, digest, base))
@@ -69,18 +69,18 @@ async def _serve(
         if (options.workers or 1) > 1:
             raise UserError("A generator has one worker, whose batch holds every answer. Add replicas, not workers.")
         options = options.model_copy(update={"workers": 1})
-    crew = this_machine().crew(options, archive.model_bytes)
+    plan = this_machine().plan_workers(options, archive.model_bytes)
 
     # These close in reverse: the listeners finish their requests while TorchServe is still there to answer them.
     async with contextlib.AsyncExitStack() as stack:
-        server = await stack.enter_async_context(torchserve.running(scratch, crew, options.precision))
+        server = await stack.enter_async_context(torchserve.running(scratch, plan, options.precision))
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(total=torchserve.RESPONSE_TIMEOUT_SECONDS),
         )
         backend, metrics = Backend(server, await stack.enter_async_context(session)), Metrics()
         canary = Canary(options.canary_url, options.canary_percent, session, metrics) if options.canary_url else None
-        routes = _task_routes(name, archive.manifest, backend, options, crew, metrics)
+        routes = _task_routes(name, archive.manifest, backend, options, plan, metrics)
         gateway = Gateway(name, archive, routes, options, metrics, canary)
         url = await listen(stack, gateway.application(), metrics, options)
         print(f"Loading {name} ({archive.digest[:12]}) for {url}", file=sys.stderr, flush=True)
@@ -91,12 +91,12 @@ async def _serve(
                 gateway.answering = False
                 raise UserError(f"Cannot serve {path}: {failure}")
             workers = await backend.ready_workers()
-            if not announced and workers == crew.workers:
+            if not announced and workers == plan.workers:
                 for _ in range(_WARM_UP_CALLS):
                     facts = await backend.call("facts")
                 gateway.report(facts)
                 announced = gateway.answering = True
-                print(f"{facts['precision']} on {facts['device']}, {crew}", file=sys.stderr)
+                print(f"{facts['precision']} on {facts['device']}, {plan}", file=sys.stderr)
                 print(f"Ready: {url}/predictions/{name}", flush=True)
             gateway.answering = announced and workers > 0
             with contextlib.suppress(TimeoutError):
@@ -109,9 +109,10 @@ async def _serve(
 
 
 def _task_routes(
-    name: str, manifest: Manifest, backend: Backend, options: ServerOptions, crew: Crew, metrics: Metrics
+    name: str, manifest: Manifest, backend: Backend, options: ServerOptions, plan: WorkerPlan, metrics: Metrics
 ) -> TaskRoutes:
     if get_task(manifest.task).generates:
-        return GenerationRoutes(Streams(partial(backend.call, "step"), options, metrics), name, manifest)
-    batcher = Batcher(partial(backend.call, "predict"), options, crew.workers, manifest.max_length, metrics)
+        engine = EmbeddedEngine(partial(backend.call, "step"), metrics.batch_size.observe)
+        return GenerationRoutes(Admission(engine, options, metrics), name, manifest)
+    batcher = Batcher(partial(backend.call, "predict"), options, plan.workers, manifest.max_length, metrics)
     return TextRoutes(batcher, name, manifest)

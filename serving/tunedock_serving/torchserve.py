@@ -16,7 +16,7 @@ import ts
 
 from tunedock.errors import UserError
 from tunedock.runtime import FAILURE_FILE_VARIABLE, KEYS_VARIABLE
-from tunedock_serving.machine import Crew
+from tunedock_serving.machine import WorkerPlan
 
 MODEL = "model"
 """The name that TorchServe knows the model by, and its folder in the store."""
@@ -53,9 +53,9 @@ def model_folder(scratch: Path) -> Path:
 
 
 @contextlib.asynccontextmanager
-async def running(scratch: Path, crew: Crew, precision: str) -> AsyncIterator[TorchServe]:
+async def running(scratch: Path, plan: WorkerPlan, precision: str) -> AsyncIterator[TorchServe]:
     """Runs TorchServe on the model in `model_folder(scratch)`, and ends it and its workers afterwards."""
-    _register(model_folder(scratch), crew.workers, precision)
+    _register(model_folder(scratch), plan.workers, precision)
     inference, management, metrics, grpc_inference, grpc_management, worker = _free_ports(6)
     settings = {
         "inference_address": f"http://127.0.0.1:{inference}",
@@ -92,7 +92,7 @@ async def running(scratch: Path, crew: Crew, precision: str) -> AsyncIterator[To
         *("-cp", str(home / "frontend" / "*"), "org.pytorch.serve.ModelServer"),
         *("--python", sys.executable, "-f", "config.properties", "-ncs"),
         cwd=scratch,
-        env=_environment(scratch, crew.threads),
+        env=_environment(scratch, plan.threads),
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.DEVNULL,
         # Ctrl-C must reach only the gateway, which drains first.

@@ -13,13 +13,15 @@ from pydantic_core import from_json
 
 from tunedock.errors import UserError
 from tunedock.files import replacing
+from tunedock.garbage import defer_collection, resume_collection
 from tunedock.manifest import Manifest
 from tunedock.runtime import FAILURE_FILE_VARIABLE
 from tunedock_serving.archive import MANIFEST_FILE, MODEL_FOLDER
 from tunedock_serving.protocol import Options, RequestError, Result, encode
 
 if TYPE_CHECKING:
-    from tunedock_serving.predictors import Generator, Predictor
+    from tunedock_serving.predictors import Predictor
+    from tunedock_serving.predictors.generation import Generator
 
 logger = logging.getLogger(__name__)
 
@@ -28,12 +30,11 @@ class Worker:
     predictor: "Predictor"
 
     def initialize(self, context: Any) -> None:
-        # Importing torch makes a million objects that all stay, and collecting among them takes a fifth of the start.
-        gc.disable()
+        defer_collection()
         try:
             # Imported here because TorchServe hides an ImportError at the top of a handler behind one of its own.
             from tunedock_serving.predictors import load_predictor
-            from tunedock_serving.predictors.base import default_device
+            from tunedock_serving.predictors.model import default_device
 
             folder = Path(context.system_properties["model_dir"])
             # TorchServe also numbers a Mac's GPU, and one that this build of torch cannot use.
@@ -50,8 +51,7 @@ class Worker:
                     partial.write_text(str(error) if isinstance(error, UserError) else repr(error), encoding="utf-8")
             raise
         gc.collect()
-        gc.freeze()
-        gc.enable()
+        resume_collection()
 
     def handle(self, requests: list[dict[str, Any]], context: Any) -> list[bytes]:
         # TorchServe's own lines about each request cost a millisecond to write and to parse, and nobody reads them.
@@ -84,21 +84,21 @@ class Worker:
         return [result for text in texts for result in self._predict([text], options)]
 
     def step(self, keep: list[str], new: dict[str, Options]) -> dict[str, Result]:
-        """A generator's next piece of each answer. Answers that are not in `keep` have lost their callers."""
+        """A generator's next delta of each answer. Answers that are not in `keep` have lost their callers."""
         generator = cast("Generator", self.predictor)
         scheduler = generator.scheduler
-        scheduler.writings = {key: writing for key, writing in scheduler.writings.items() if key in keep}
+        scheduler.requests = {key: each for key, each in scheduler.requests.items() if key in keep}
         lost = RequestError(503, "The model's worker was restarted. Send the request again.").as_result()
-        pieces = {key: lost for key in keep if key not in scheduler.writings and key not in new}
+        deltas = {key: lost for key in keep if key not in scheduler.requests and key not in new}
         for key, request in new.items():
             try:
-                scheduler.writings[key] = generator.begin(**request)
+                scheduler.requests[key] = generator.new_request(**request)
             except Exception as error:
-                pieces[key] = _failure(error)
+                deltas[key] = _failure(error)
         try:
-            return pieces | scheduler.step()
+            return deltas | scheduler.step()
         except Exception as error:
-            return dict.fromkeys(keep, _failure(error)) | pieces
+            return dict.fromkeys(keep, _failure(error)) | deltas
 
 
 def _failure(error: Exception) -> Result:

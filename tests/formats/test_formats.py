@@ -12,7 +12,7 @@ from tests.support.commands import package, tunedock
 from tunedock.release import Release
 from tunedock.runs import Run
 from tunedock.schema import Stored
-from tunedock_training.models import open_model
+from tunedock_training.runs.opening import open_predictor
 
 HERE = Path(__file__).parent
 RELEASES = sorted(HERE.glob("*/*.json"))
@@ -27,7 +27,7 @@ def test_a_stored_run_archive_and_release_open_whole(release_file, tmp_path, mon
     monkeypatch.chdir(release_file.parent)
     release, run = Release.read(release_file), release_file.with_suffix("")
     assert release.model_dump(mode="json", exclude_unset=True) == json.loads(release_file.read_text())
-    with open_model(str(release_file), precision="float32") as stored:
+    with open_predictor(str(release_file), precision="float32") as stored:
         assert stored.probe_gap() < 1e-4
     for variant in (name for name, found in release.variants.items() if found.passed):
         assert variant in stored.manifest.variants

@@ -11,7 +11,7 @@ from sentence_transformers.sentence_transformer.modules import Dense, Normalize,
 from tests.support.commands import package, refusal
 from tests.support.models import review_rows, save_tiny_model
 from tests.support.other_tasks import save_tiny_embedder
-from tunedock_training.models import open_model
+from tunedock_training.runs.opening import open_predictor
 
 TEXTS = ["good", *(text for text, _ in review_rows()[:5]), " ".join(text for text, _ in review_rows()[:40])]
 PROMPTS = {"prompts": {"query": "Would not ", "passage": "The "}, "default_prompt_name": "passage"}
@@ -19,7 +19,7 @@ PROMPTS = {"prompts": {"query": "Would not ", "passage": "The "}, "default_promp
 
 def assert_same_vectors(folder, out, prompt_names=(None,)):
     reference = SentenceTransformer(str(folder), device="cpu")
-    with open_model(str(package(folder, out))) as embedder:
+    with open_predictor(str(package(folder, out))) as embedder:
         for name in prompt_names:
             vectors = [result["embedding"] for result in embedder.predict(TEXTS, prompt_name=name)]
             np.testing.assert_allclose(vectors, reference.encode(TEXTS, prompt_name=name), atol=1e-4)

@@ -11,14 +11,17 @@ import torch
 
 from tests.support.commands import archive_of, package, predictions, refusal, write_csv
 from tests.support.models import REVIEWS, review_rows, save_tiny_model
+from tests.support.other_tasks import save_tiny_generator
 from tunedock.errors import UserError
 from tunedock.server_options import ServerOptions
 from tunedock_serving.engine import linears, padded
 from tunedock_serving.engine.encoder import Encoder
 from tunedock_serving.engine.packed import Packed
 from tunedock_serving.machine import Machine
-from tunedock_serving.predictors import choose_precisions
-from tunedock_training.models import open_model
+from tunedock_serving.predictors import FastPath, choose_precisions
+from tunedock_serving.predictors.classification import Classifier
+from tunedock_training.runs.opening import load_model, open_predictor
+from tunedock_training.tasks.base import reference_predictor
 
 TEXTS = [text for text, _ in review_rows()]
 MIXED = ["good", "<pad> good <pad> soup", " ".join(TEXTS[:40]), *TEXTS[:37]]
@@ -38,8 +41,8 @@ def gated(run, tmp_path_factory):
 @pytest.mark.parametrize("pooling", ["cls", "mean"])
 @torch.inference_mode()
 def test_both_layouts_give_what_transformers_gives(architecture, pooling, tmp_path):
-    with open_model(str(save_tiny_model(tmp_path, architecture, labels=["a", "b"])), reference=True) as predictor:
-        model, texts = predictor.model.cpu(), predictor.tokenize(MIXED)["input_ids"]
+    loaded = load_model(str(save_tiny_model(tmp_path, architecture, labels=["a", "b"])))
+    model, texts = loaded.module.cpu(), Classifier(loaded).tokenize(MIXED)["input_ids"]
     states = [model.base_model(torch.tensor([ids])).last_hidden_state[0] for ids in texts]
     expected = torch.stack([each[0] if pooling == "cls" else each.mean(0) for each in states])
     encoder = Encoder(model, pooling, torch.float32, lambda _, *weights: linears.float_linear(*weights, torch.float32))
@@ -47,12 +50,28 @@ def test_both_layouts_give_what_transformers_gives(architecture, pooling, tmp_pa
         torch.testing.assert_close(layout(texts), expected, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("kind", ["covered", "uncovered", "generator"])
+def test_building_a_fast_predictor_leaves_the_model_as_it_was(kind, tmp_path):
+    if kind == "generator":
+        save_tiny_generator(tmp_path)
+    else:
+        save_tiny_model(tmp_path, "bert" if kind == "covered" else "deberta-v2", labels=["a", "b"])
+    model = load_model(str(tmp_path))
+    reference = reference_predictor(model)
+    before = reference.run(TEXTS[:4]).values
+    precision = [*reference.variants(model), "float32"][kind == "covered"]
+    fast = type(reference)(model, FastPath(precision, str(model.device), tmp_path))
+    np.testing.assert_allclose(fast.run(TEXTS[:4]).values, before, atol=0.1)
+    np.testing.assert_array_equal(reference_predictor(model).run(TEXTS[:4]).values, before)
+    assert not any("forward" in vars(module) for module in model.module.modules())
+
+
 @needs_int8
 def test_the_release_has_each_variants_scores_and_the_fastest_is_taken(gated):
     variants = json.loads(gated.read_text())["variants"]
     assert set(variants) == {"int8", "bfloat16", "float16"}
     assert all(each["passed"] and "of labels" in each["reason"] and each["scores"] for each in variants.values())
-    with open_model(str(gated)) as predictor:
+    with open_predictor(str(gated)) as predictor:
         assert predictor.precision == ("float16" if torch.cuda.is_available() else "int8")
 
 
@@ -65,7 +84,7 @@ def test_batch_mates_move_an_answer_only_by_rounding(gated, precision, limit, th
     monkeypatch.setattr("tunedock_serving.predictors.has_kernels", lambda _: True)
     request.addfinalizer(lambda before=torch.get_num_threads(): torch.set_num_threads(before))  # noqa: B008
     torch.set_num_threads(threads)
-    with open_model(str(gated), precision=precision) as predictor:
+    with open_predictor(str(gated), precision=precision) as predictor:
         alone = np.concatenate([predictor.run([text]).values for text in MIXED[:12]])
         np.testing.assert_allclose(predictor.run(MIXED).values[:12], alone, atol=limit)
 
@@ -76,7 +95,7 @@ def test_threads_that_share_a_long_list_keep_its_order(run, request):
     answers = []
     for threads in (1, 3):
         torch.set_num_threads(threads)
-        with open_model(str(run)) as predictor:
+        with open_predictor(str(run)) as predictor:
             answers.append(predictor.run(MIXED * 20).values)
         assert torch.get_num_threads() == threads
     np.testing.assert_allclose(*answers, atol=1e-4)
@@ -84,10 +103,10 @@ def test_threads_that_share_a_long_list_keep_its_order(run, request):
 
 SUMS = """
 import torch
-from tunedock_serving.engine.linears import Balance, Int8Linear
+from tunedock_serving.engine.linears import SmoothQuantScales, Int8Linear
 torch.manual_seed(0)
 weight, rows = torch.randn(64, 256).sign(), torch.rand(24, 256).round()
-layer = Int8Linear(weight, torch.zeros(64), Balance(torch.zeros(256), torch.ones(256)))
+layer = Int8Linear(weight, torch.zeros(64), SmoothQuantScales(torch.zeros(256), torch.ones(256)))
 print(float((layer(rows) - rows @ weight.T).abs().max()))
 """
 
@@ -107,7 +126,7 @@ def test_an_archive_runs_where_there_are_no_kernels_for_its_variants(gated, run,
 
 def test_a_variant_that_is_broken_on_this_machine_is_passed_over(gated, monkeypatch):
     monkeypatch.setattr(linears.Int8Linear, "__call__", lambda self, rows: rows[:, :1].expand(-1, 3))
-    with open_model(str(gated)) as predictor:
+    with open_predictor(str(gated)) as predictor:
         assert predictor.precision != "int8" and predictor.probe_gap() < 0.1
 
 
@@ -122,7 +141,7 @@ def test_a_variant_that_changes_labels_is_left_out(run, gated, tmp_path, monkeyp
 
 def test_with_too_few_rows_it_ships_float(release):
     assert all("too few" in each["reason"] for each in json.loads(release.read_text())["variants"].values())
-    with open_model(str(release)) as predictor, pytest.raises(UserError, match="did not pass the gate"):
+    with open_predictor(str(release)) as predictor, pytest.raises(UserError, match="did not pass the gate"):
         assert predictor.precision == "float32"
         choose_precisions(predictor.manifest, "cpu", "int8")
 
@@ -132,7 +151,7 @@ def test_an_unknown_precision_is_refused(release):
 
 
 @pytest.mark.parametrize(
-    ("machine", "options", "crew"),
+    ("machine", "options", "plan"),
     [
         (Machine(2, 2**34, False), {}, (2, 1)),
         (Machine(32, 2**36, False), {}, (4, 8)),
@@ -142,5 +161,5 @@ def test_an_unknown_precision_is_refused(release):
         (Machine(4, 2**36, False), {"threads": 4}, (1, 4)),
     ],
 )
-def test_workers_and_threads_fit_the_machine(machine, options, crew):
-    assert machine.crew(ServerOptions(**options), model_bytes=2**28) == crew
+def test_workers_and_threads_fit_the_machine(machine, options, plan):
+    assert machine.plan_workers(ServerOptions(**options), model_bytes=2**28) == plan

@@ -18,9 +18,11 @@ from tunedock.errors import UserError
 from tunedock.release import Release, base_path
 from tunedock_serving.engine import decoder
 from tunedock_serving.engine.decoder import Decoder
-from tunedock_serving.engine.writing import choose_token, split_at_stop
+from tunedock_serving.engine.detokenizer import split_at_stop
+from tunedock_serving.engine.sampling import choose_token
+from tunedock_serving.predictors.generation import Generator
 from tunedock_serving.worker import Worker
-from tunedock_training.models import open_model
+from tunedock_training.runs.opening import load_model, open_predictor
 
 PROMPTS = ["a", "The parcel arrived. " * 15, "Grüße aus Köln", "x" * 70, "Why?"]
 
@@ -28,29 +30,28 @@ PROMPTS = ["a", "The parcel arrived. " * 15, "Grüße aus Köln", "x" * 70, "Why
 @pytest.mark.parametrize("architecture", GENERATORS)
 def test_greedy_text_is_that_of_generate_alone_and_in_a_crowd(architecture, tmp_path):
     folder = str(save_tiny_generator(tmp_path, architecture, template=None))
-    with open_model(folder, reference=True) as reference:
-        expected = []
-        for prompt in PROMPTS:
-            ids = torch.tensor([reference.prompt_ids(prompt)], device=reference.device)
-            written = reference.model.generate(ids, max_new_tokens=16, do_sample=False)[0, ids.shape[1] :]
-            expected.append(reference.tokenizer.decode(written))
-    with open_model(folder) as generator:
-        assert Decoder(generator.model).shares_passes == (architecture not in ("bloom", "mamba", "gpt_neo"))
+    reference, expected = Generator(load_model(folder)), []
+    for prompt in PROMPTS:
+        ids = torch.tensor([reference.prompts.prompt_ids(prompt)], device=reference.device)
+        written = reference.module.generate(ids, max_new_tokens=16, do_sample=False)[0, ids.shape[1] :]
+        expected.append(reference.tokenizer.decode(written))
+    with open_predictor(folder) as generator:
+        assert generator.decoder.batches == (architecture not in ("bloom", "mamba", "gpt_neo"))
         assert [result["text"] for result in generator.predict(PROMPTS, max_tokens=16)] == expected
         assert generator.predict(PROMPTS[1:2], max_tokens=16)[0]["text"] == expected[1]
 
 
 def test_answers_wait_their_turn_when_the_cache_is_full(generator_release, monkeypatch):
-    with open_model(str(generator_release)) as generator:
+    with open_predictor(str(generator_release)) as generator:
         expected = generator.predict(PROMPTS, max_tokens=8)
         monkeypatch.setattr("tunedock_serving.engine.scheduler._cache_bytes", lambda _: 40_000)
         assert generator.predict(PROMPTS, max_tokens=8) == expected
 
 
 def test_a_prompt_that_overflows_fails_alone(generator_release):
-    with open_model(str(generator_release)) as generator:
+    with open_predictor(str(generator_release)) as generator:
         expected = generator.predict(["a"], max_tokens=4)
-        generator.model.get_input_embeddings().weight.data[generator.text_ids("#")] = torch.nan
+        generator.module.get_input_embeddings().weight.data[generator.prompts.text_ids("#")] = torch.nan
         broken, *others = generator.predict(["#", "a"], max_tokens=4)
     assert broken["error"]["code"] == 500 and others == expected
 
@@ -91,17 +92,20 @@ def adapted(request, tmp_path_factory):
 
 
 def figures(model, **options):
-    with open_model(str(model), **options) as generator:
+    with open_predictor(str(model), **options) as generator:
         return generator.run(PROMPTS).values
 
 
 @pytest.mark.parametrize("form", ["--adapter-only", "--no-adapter-only"])
 def test_either_form_of_archive_has_the_trained_adapter(adapted, form, tmp_path):
     release = package(adapted / "run", tmp_path, form)
-    trained, served = figures(adapted / "run", reference=True), figures(release, precision="float32")
+    trained, served = (
+        Generator(load_model(str(adapted / "run"))).run(PROMPTS).values,
+        figures(release, precision="float32"),
+    )
     np.testing.assert_allclose(served, trained, atol=1e-3)
     assert np.abs(served - figures(adapted / "base")).max() > 0.2
-    with open_model(str(release)) as fastest:
+    with open_predictor(str(release)) as fastest:
         assert len(fastest.predict(["question 1"], max_tokens=2)[0]["text"]) in (1, 2)
 
 
@@ -131,13 +135,14 @@ def test_adapters_share_one_base_archive_and_need_that_very_file(adapted, tmp_pa
 )
 def test_a_published_models_generation_config_is_applied(tmp_path, settings):
     folder = save_tiny_generator(tmp_path / "writer", template=None)
-    with open_model(str(folder)) as plain:
+    with open_predictor(str(folder)) as plain:
         without = plain.predict(["aaaa"], max_tokens=40)[0]["text"]
     config = folder / "generation_config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | settings))
-    with open_model(str(folder), reference=True) as reference, open_model(str(package(folder, tmp_path))) as served:
-        ids = torch.tensor([reference.prompt_ids("aaaa")], device=reference.device)
-        expected = reference.tokenizer.decode(reference.model.generate(ids, max_new_tokens=40)[0, 4:])
+    reference = Generator(load_model(str(folder)))
+    with open_predictor(str(package(folder, tmp_path))) as served:
+        ids = torch.tensor([reference.prompts.prompt_ids("aaaa")], device=reference.device)
+        expected = reference.tokenizer.decode(reference.module.generate(ids, max_new_tokens=40)[0, 4:])
         assert served.predict(["aaaa"], max_tokens=40)[0]["text"] == expected != without
     config.write_text(json.dumps({"num_beams": 4}))
     assert "num_beams" in refusal("package", folder, "--out", tmp_path)
@@ -145,10 +150,10 @@ def test_a_published_models_generation_config_is_applied(tmp_path, settings):
 
 def test_probes_and_the_gate_run_the_engine(generator_release, tmp_path, monkeypatch):
     attend = decoder._attend
-    monkeypatch.setattr(Decoder, "_can_share_passes", lambda _: True)
+    monkeypatch.setattr(Decoder, "_can_batch", lambda _: True)
     with monkeypatch.context() as broken:
         broken.setitem(AttentionInterface._global_mapping, "tunedock", lambda *a, **k: attend(*a, **k | {"scaling": 9}))
-        with pytest.raises(UserError, match="fails its probes"), open_model(str(generator_release)):
+        with pytest.raises(UserError, match="fails its probes"), open_predictor(str(generator_release)):
             pass
     monkeypatch.setitem(GENERATORS["mistral"], "sliding_window", 300)
     folder = save_tiny_generator(tmp_path / "writer", "mistral")

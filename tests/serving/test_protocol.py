@@ -30,7 +30,7 @@ def test_bodies_as_clients_write_them(body):
 
 @given(st.lists(st.integers(1, 512)))
 def test_groups_cover_every_text_within_the_budget(lengths):
-    groups = list(group_by_length(lengths, 1024, 24))
+    groups = list(group_by_length(lengths, 24, 1024))
     assert sorted(index for group in groups for index in group) == list(range(len(lengths)))
     assert all(len(group) * max(lengths[index] for index in group) <= 1024 for group in groups)
 

@@ -39,8 +39,8 @@ def refusal(*arguments):
     return errors[errors.index("error: ") :]
 
 
-def predictions(model, file):
-    return [json.loads(line) for line in tunedock("predict", model, file).splitlines()]
+def predictions(model, file, *options):
+    return [json.loads(line) for line in tunedock("predict", model, file, *options).splitlines()]
 
 
 def write_csv(path, rows, header=("text", "label")):

@@ -64,7 +64,7 @@ def _server_arguments(parser: ArgumentParser) -> None:
 
 def package(arguments: Namespace) -> None:
     """Build a TorchServe archive and its release file."""
-    from tunedock_training.package import package_model
+    from tunedock_training.commands.package import package_model
 
     release_file, release = package_model(
         local_path(arguments.model, "models"),
@@ -98,9 +98,9 @@ def run(arguments: Namespace) -> None:
     from tunedock_serving.torchserve import find_java
 
     find_java()  # Before hours of training, and not after.
-    from tunedock_training.launching import free_memory
-    from tunedock_training.package import package_model
-    from tunedock_training.train import train_recipe
+    from tunedock_training.commands.package import package_model
+    from tunedock_training.commands.train import train_recipe
+    from tunedock_training.launch.devices import free_memory
 
     release_file, _ = package_model(str(train_recipe(recipe, None).folder), _RELEASES)
     free_memory()

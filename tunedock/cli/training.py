@@ -64,7 +64,7 @@ def _data(arguments: Namespace) -> Path:
 
 def init(arguments: Namespace) -> None:
     """Write a recipe from a look at a data file."""
-    from tunedock_training.drafting import draft_recipe
+    from tunedock_training.commands.init import draft_recipe
 
     show(draft_recipe(arguments.file, given_layout(arguments), arguments.out, arguments.task))
 
@@ -72,7 +72,7 @@ def init(arguments: Namespace) -> None:
 def check(arguments: Namespace) -> None:
     """Show what a recipe would train on."""
     recipe = given_recipe(arguments)
-    from tunedock_training.checking import check_recipe
+    from tunedock_training.commands.check import check_recipe
 
     show(check_recipe(recipe), arguments.json)
 
@@ -89,8 +89,8 @@ def tune(arguments: Namespace) -> None:
 
 def _train(arguments: Namespace, *, search: bool) -> None:
     recipe = given_recipe(arguments)
-    from tunedock_training import workers
-    from tunedock_training.train import train_recipe
+    from tunedock_training.commands.train import train_recipe
+    from tunedock_training.launch import workers
 
     if workers.is_follower():
         workers.join_torchrun()
@@ -100,7 +100,7 @@ def _train(arguments: Namespace, *, search: bool) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     """Score a model on a file."""
-    from tunedock_training.offline import evaluate_file
+    from tunedock_training.commands.evaluate import evaluate_file
 
     show(
         evaluate_file(local_path(arguments.model, "models"), _data(arguments), given_layout(arguments)), arguments.json
@@ -109,7 +109,7 @@ def evaluate(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     """Add a model's answers to the rows of a file."""
-    from tunedock_training.offline import predict_file
+    from tunedock_training.commands.predict import predict_file
 
     predict_file(
         local_path(arguments.model, "models"),
@@ -122,7 +122,7 @@ def predict(arguments: Namespace) -> None:
 
 def compare(arguments: Namespace) -> None:
     """Say whether model B is better than model A on a labelled file."""
-    from tunedock_training.comparing import compare_models
+    from tunedock_training.commands.compare import compare_models
 
     first, second = (local_path(source, "models") for source in (arguments.a, arguments.b))
     result = compare_models(first, second, _data(arguments), given_layout(arguments), arguments.score, arguments.out)

@@ -51,9 +51,9 @@ class Training(Schema):
     """A classifier's [head](classifiers.md#the-head). `auto` is nearly always `cosine`. A run loads with transformers'
     `pipeline` only if it has `transformers`."""
     freeze_embeddings: bool = False
-    """Locks the embeddings. Only `full` trains them in the first place."""
+    """Freezes the embeddings. Only `full` trains them in the first place."""
     freeze_layers: NonNegativeInt = 0
-    """Locks this many layers, counted from the input."""
+    """Freezes this many layers, counted from the input."""
     epochs: PositiveFloat | None = None
     """Passes over the data. Unset, 3, or [more on a small file](training.md#defaults)."""
     steps: PositiveInt | None = None
@@ -61,9 +61,9 @@ class Training(Schema):
     batch_size: Count = 16
     """Rows per optimizer step, over all devices together. `auto` takes the most that fit in memory, up to 256."""
     gradient_accumulation: Count = 1
-    """Splits each batch into this many passes, to save memory. `auto` takes the fewest that fit."""
+    """Splits each batch into this many micro-batches, to save memory. `auto` takes the fewest that fit."""
     gradient_checkpointing: bool = False
-    """Computes each layer again for the backward pass, which takes more time and far less memory."""
+    """Recomputes each layer in the backward pass, which takes more time and far less memory."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the arithmetic in training. `auto` takes 16 bits where the hardware has them and the model bears them."""
     learning_rate: PositiveFloat | None = None

@@ -1,38 +1,38 @@
-"""Where a transformers model keeps its layers, and BERT and its kin the modules of each."""
+"""Where a transformers model keeps its layers, and where BERT-style encoders keep the modules of each layer."""
 
 from typing import Any, NamedTuple
 
 from torch import nn
 
 
-class Parts(NamedTuple):
+class LayerPaths(NamedTuple):
     """Paths from a layer to its modules."""
 
     query: str = "attention.self.query"
     key: str = "attention.self.key"
     value: str = "attention.self.value"
     attention_dropout: str = "attention.self.dropout"
-    mix: str = "attention.output.dense"
-    mix_dropout: str | None = "attention.output.dropout"
-    first_norm: str = "attention.output.LayerNorm"
-    widen: str = "intermediate.dense"
+    attention_output: str = "attention.output.dense"
+    attention_output_dropout: str | None = "attention.output.dropout"
+    attention_norm: str = "attention.output.LayerNorm"
+    up_projection: str = "intermediate.dense"
     activation: str = "intermediate.intermediate_act_fn"
-    narrow: str = "output.dense"
-    narrow_dropout: str = "output.dropout"
-    second_norm: str = "output.LayerNorm"
+    down_projection: str = "output.dense"
+    mlp_dropout: str = "output.dropout"
+    mlp_norm: str = "output.LayerNorm"
     stack: str = "encoder"
     """From the backbone to the module that calls the layers."""
     position_bias: bool = False
     """Whether attention scores get a bias by the distance between two tokens."""
 
 
-PARTS = dict.fromkeys(("bert", "roberta", "xlm-roberta", "camembert", "electra"), Parts()) | {
-    "distilbert": Parts(
+LAYER_PATHS = dict.fromkeys(("bert", "roberta", "xlm-roberta", "camembert", "electra"), LayerPaths()) | {
+    "distilbert": LayerPaths(
         *("attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.dropout", "attention.out_lin", None),
         *("sa_layer_norm", "ffn.lin1", "ffn.activation", "ffn.lin2", "ffn.dropout", "output_layer_norm"),
         stack="transformer",
     ),
-    "mpnet": Parts(
+    "mpnet": LayerPaths(
         *("attention.attn.q", "attention.attn.k", "attention.attn.v", "attention.attn.dropout", "attention.attn.o"),
         *("attention.dropout", "attention.LayerNorm"),
         position_bias=True,
@@ -40,11 +40,11 @@ PARTS = dict.fromkeys(("bert", "roberta", "xlm-roberta", "camembert", "electra")
 }
 
 
-def covers(model: Any) -> bool:
+def has_fast_path(model: Any) -> bool:
     """Whether its layers are known well enough to be run without padding."""
     config = model.config
     return (
-        config.model_type in PARTS
+        config.model_type in LAYER_PATHS
         and not getattr(config, "is_decoder", False)
         and getattr(config, "position_embedding_type", "absolute") == "absolute"
     )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tunedock.manifest import Precision
 from tunedock_serving.engine.encoder import Encoder, Pooling
-from tunedock_serving.engine.linears import Balance, Int8Linear, Linear, float_linear
+from tunedock_serving.engine.linears import Int8Linear, Linear, SmoothQuantScales, float_linear
 from tunedock_serving.engine.packed import Packed
 from tunedock_serving.engine.padded import Padded
 
@@ -24,7 +24,7 @@ def build_encoder(model: Any, pooling: Pooling, precision: Precision, calibratio
 
     def make(name: str, weight: Tensor, bias: Tensor) -> Linear:
         if precision == "int8":
-            return Int8Linear(weight, bias, Balance(*calibration[name]))
+            return Int8Linear(weight, bias, SmoothQuantScales(*calibration[name]))
         return float_linear(weight, bias, dtype)
 
     encoder = Encoder(model, pooling, dtype, make)
@@ -33,7 +33,7 @@ def build_encoder(model: Any, pooling: Pooling, precision: Precision, calibratio
 
 @torch.inference_mode()
 def calibrate(model: Any, pooling: Pooling, texts: Sequence[Sequence[int]]) -> dict[str, Tensor]:
-    """What int8 needs besides the float weights: two numbers for each input of each linear layer."""
+    """The SmoothQuant scales of each linear layer, which are all that int8 needs besides the float weights."""
     seen: dict[str, list[Tensor]] = defaultdict(list)
     weights = {}
 
@@ -48,4 +48,4 @@ def calibrate(model: Any, pooling: Pooling, texts: Sequence[Sequence[int]]) -> d
         return watch
 
     Packed(Encoder(model, pooling, torch.float32, make), in_order=True)(texts)
-    return {name: torch.stack(Balance.measure(torch.cat(rows), weights[name])) for name, rows in seen.items()}
+    return {name: torch.stack(SmoothQuantScales.measure(torch.cat(rows), weights[name])) for name, rows in seen.items()}

@@ -1,17 +1,26 @@
 """Batches for models that pad."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 
-def group_by_length(lengths: Sequence[int], budget: int, spare_padding: int) -> Iterator[list[int]]:
-    """Groups positions of like length, so that no pass is over `budget` tokens or grows by much padding at once."""
-    group: list[int] = []
-    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if group:
-            added_padding = (lengths[index] - lengths[group[-1]]) * len(group)
-            if added_padding > spare_padding or lengths[index] * (len(group) + 1) > budget:
-                yield group
-                group = []
-        group.append(index)
-    if group:
-        yield group
+def group_by_length(lengths: ArrayLike, spare_padding: float, budget: float = math.inf) -> Iterator[NDArray[np.intp]]:
+    """Positions in groups of like length, the shortest first.
+
+    A group is split where that saves the most padding, for as long as that is over `spare_padding` tokens. Then it is
+    cut into batches of at most `budget` tokens, padding included.
+    """
+    sizes = np.asarray(lengths)
+    groups = [sizes.argsort(kind="stable")] if len(sizes) else []
+    while groups:
+        group = groups.pop()
+        longest = sizes[group[-1]]
+        saved = (longest - sizes[group]) * np.arange(1, len(group) + 1)
+        if saved[cut := int(saved.argmax())] > spare_padding:
+            groups += [group[cut + 1 :], group[: cut + 1]]
+        else:
+            rows = max(1, int(min(len(group), budget / max(longest, 1))))
+            yield from np.array_split(group, -(-len(group) // rows))

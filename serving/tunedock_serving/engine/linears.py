@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from tunedock_serving.patches import onednn_linear, replace_forward
+
 Linear = Callable[[Tensor], Tensor]
 
 _TYPICAL_ROWS = 256
@@ -25,8 +27,7 @@ def float_linear(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Lin
     if weight.is_cuda:
         return lambda rows: nn.functional.linear(rows, weight, bias)
     if has_kernels(dtype):
-        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS)
-        return lambda rows: torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
+        return onednn_linear(weight, bias, _TYPICAL_ROWS)
     if dtype == torch.float32:
         return lambda rows: nn.functional.linear(rows, weight, bias)
     # What 16-bit hardware computes: rounded inputs, a float32 sum and a rounded result. The gate scores it this way.
@@ -35,37 +36,38 @@ def float_linear(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Lin
 
 
 def speed_up_linears(model: nn.Module) -> None:
-    """For any architecture, in the type that its weights have."""
+    """Has each linear layer of any architecture run on a prepacked copy of its weights. It can no longer be trained."""
     for module in model.modules():
         if type(module) in (nn.Linear, Conv1D):
             weight = module.get_parameter("weight")
             bias = module.bias if isinstance(module.bias, Tensor) else None
-            module.forward = float_linear(weight.T if isinstance(module, Conv1D) else weight, bias, weight.dtype)
+            matrix = weight.T if isinstance(module, Conv1D) else weight
+            replace_forward(module, float_linear(matrix, bias, weight.dtype))
 
 
-class Balance(NamedTuple):
-    """Taking `centre` from a layer's inputs and dividing by `scale` evens out channels that would drown the rest."""
+class SmoothQuantScales(NamedTuple):
+    """Per input channel. Subtracting `centre` and dividing by `scale` moves outliers from activations into weights."""
 
     centre: Tensor
     scale: Tensor
 
     @classmethod
-    def measure(cls, inputs: Tensor, weight: Tensor) -> "Balance":
+    def measure(cls, inputs: Tensor, weight: Tensor) -> "SmoothQuantScales":
         centre, spread = inputs.mean(0), inputs.std(0)
-        # The square root shares a channel's range equally between its inputs and its weights, as SmoothQuant does.
+        # A migration strength of 0.5.
         scale = (spread.clamp(min=float(spread.median()) / 2 + 1e-9) / weight.norm(dim=0).clamp(min=1e-6)).sqrt()
         return cls(centre, scale)
 
 
 class Int8Linear:
-    """Each row gets a range of its own, and integer sums are exact, so no text can move another's answer."""
+    """Activations are quantized per token, and integer sums are exact, so no text can move another's answer."""
 
-    def __init__(self, weight: Tensor, bias: Tensor, balance: Balance) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, smoothing: SmoothQuantScales) -> None:
         weight, bias = weight.detach(), bias.detach()
-        self._gain = 1 / balance.scale
-        self._offset = -balance.centre * self._gain
-        self._bias = (bias.double() + weight.double() @ balance.centre.double()).float()
-        scaled = weight * balance.scale
+        self._gain = 1 / smoothing.scale
+        self._offset = -smoothing.centre * self._gain
+        self._bias = (bias.double() + weight.double() @ smoothing.centre.double()).float()
+        scaled = weight * smoothing.scale
         # Without VNNI, a processor adds neighbouring products in 16 bits and silently saturates. It cannot while
         # each two neighbouring weights sum to at most 128, and so every processor gets the same integers.
         pairs = (scaled[:, 0::2] + scaled[:, 1::2]).abs().amax(1)

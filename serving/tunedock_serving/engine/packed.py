@@ -11,23 +11,25 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from tunedock_serving.engine.encoder import Encoder
 
-# Fewer tokens in a pass leave the matrix units waiting for weights, and more fall out of the cache.
+# With fewer tokens a forward pass is bound by reading the weights, and with more its activations leave the cache.
 _PASS_TOKENS = 512
-# More would queue for the interpreter's lock.
-_MOST_LANES = 4
+# Threads that each run whole forward passes. More would queue for the GIL.
+_MOST_STREAMS = 4
 
 
 class Packed:
     def __init__(self, encoder: Encoder, *, in_order: bool = False) -> None:
         """Unless `in_order`, the threads share out a long list's passes, and so need not wait for one another."""
         self._encoder, self._threads = encoder, torch.get_num_threads()
-        self._lanes = 1 if in_order else self._threads // -(-self._threads // _MOST_LANES)
-        self._pool = ThreadPoolExecutor(self._lanes, initializer=_use_threads, initargs=(self._threads // self._lanes,))
+        self._streams = 1 if in_order else self._threads // -(-self._threads // _MOST_STREAMS)
+        self._pool = ThreadPoolExecutor(
+            self._streams, initializer=_use_threads, initargs=(self._threads // self._streams,)
+        )
 
     def __call__(self, texts: Sequence[Sequence[int]]) -> Tensor:
         order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
         texts = [texts[index] for index in order]
-        if self._lanes > 1 and len(shared := list(_passes(texts, self._threads // self._lanes))) >= self._lanes:
+        if self._streams > 1 and len(shared := list(_passes(texts, self._threads // self._streams))) >= self._streams:
             parts = self._pool.map(self._pass, shared)
         else:
             parts = map(self._pass, _passes(texts, self._threads))
@@ -39,7 +41,7 @@ class Packed:
         filler = [0] * filler_rows(sum(lengths))
         ids = np.fromiter(chain(*texts, filler), np.int64)
         positions = np.concatenate([*map(self._encoder.positions, texts), np.array(filler, np.int64)])
-        return self._encoder(torch.from_numpy(ids), torch.from_numpy(positions), _EndToEnd(lengths))
+        return self._encoder(torch.from_numpy(ids), torch.from_numpy(positions), _PackedLayout(lengths))
 
 
 def filler_rows(rows: int) -> int:
@@ -65,7 +67,7 @@ def _passes(texts: Sequence[Sequence[int]], threads: int) -> Iterator[list[Seque
     yield group
 
 
-class _EndToEnd:
+class _PackedLayout:
     def __init__(self, lengths: list[int]) -> None:
         self._lengths = lengths
         self._starts = np.cumsum([0, *lengths])
@@ -78,11 +80,11 @@ class _EndToEnd:
     def mean(self, rows: Tensor) -> Tensor:
         return torch.stack([text.mean(0) for text in rows[: self._starts[-1]].split(self._lengths)])
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, first_only: bool, bias: Tensor | None) -> Tensor:
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, cls_only: bool, bias: Tensor | None) -> Tensor:
         parts = []
         query_at = key_at = 0
         for count, length in self._runs:
-            asking = 1 if first_only else length
+            asking = 1 if cls_only else length
             attended = scaled_dot_product_attention(
                 _by_head(queries, query_at, count, asking),
                 _by_head(keys, key_at, count, length),

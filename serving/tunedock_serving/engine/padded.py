@@ -22,10 +22,10 @@ class Padded:
 
     def __call__(self, texts: Sequence[Sequence[int]]) -> Tensor:
         order, parts = [], []
-        for group in group_by_length([len(ids) for ids in texts], _PASS_TOKENS, _PASS_TOKENS // 8):
+        for group in group_by_length([len(ids) for ids in texts], _PASS_TOKENS // 8, _PASS_TOKENS):
             for start in range(0, len(group), _MOST_TEXTS):
                 parts.append(self._pass([texts[index] for index in group[start : start + _MOST_TEXTS]]))
-            order += group
+            order += group.tolist()
         return torch.cat(parts)[np.argsort(order)]
 
     def _pass(self, texts: list[Sequence[int]]) -> Tensor:
@@ -39,7 +39,7 @@ class Padded:
 
     def _compute(self, inputs: Tensor) -> Tensor:
         ids, positions, real = inputs
-        return self._encoder(ids.flatten(), positions.flatten(), _Grid(real.bool()))
+        return self._encoder(ids.flatten(), positions.flatten(), _PaddedLayout(real.bool()))
 
     def _replay(self, inputs: Tensor) -> Tensor:
         with torch.cuda.device(self._device):
@@ -61,7 +61,7 @@ def _round_up(size: int) -> int:
     return power * 3 // 4 if power * 3 // 4 >= size else power
 
 
-class _Grid:
+class _PaddedLayout:
     def __init__(self, real: Tensor) -> None:
         self._real = real
 
@@ -71,7 +71,7 @@ class _Grid:
     def mean(self, rows: Tensor) -> Tensor:
         return (self._by_text(rows) * self._real[..., None]).sum(1) / self._real.sum(1, keepdim=True)
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, first_only: bool, bias: Tensor | None) -> Tensor:
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, cls_only: bool, bias: Tensor | None) -> Tensor:
         queries, keys, values = (self._by_text(rows).transpose(1, 2) for rows in (queries, keys, values))
         mask = self._real[:, None, None]
         if bias is not None:

@@ -1,4 +1,4 @@
-"""Continuous batching: answers join and leave between any two tokens."""
+"""Continuous batching: requests join and leave between any two tokens."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -6,51 +6,51 @@ from typing import Any
 import torch
 
 from tunedock_serving.engine.decoder import Decoder
-from tunedock_serving.engine.writing import Writing
+from tunedock_serving.engine.request import Request
 from tunedock_serving.protocol import Result
 
-# A long prompt is read over several steps, so that it never stalls the answers that are under way.
-_PROMPT_TOKENS_PER_STEP = {"cpu": 128, "cuda": 2048}
+# Chunked prefill: a long prompt takes several steps, so that it never stalls the requests that are decoding.
+_PREFILL_TOKENS_PER_STEP = {"cpu": 128, "cuda": 2048}
 _LEAST_CACHE_BYTES = 2**30
 
 
 class Scheduler:
-    def __init__(self, model: Any) -> None:
-        self.writings: dict[Hashable, Writing] = {}
+    def __init__(self, model: Any, decoder: Decoder) -> None:
+        self.requests: dict[Hashable, Request] = {}
         """Add to it and remove from it between steps."""
-        self._decoder = Decoder(model)
-        self._prompt_tokens = _PROMPT_TOKENS_PER_STEP[model.device.type]
+        self._decoder = decoder
+        self._prefill_tokens = _PREFILL_TOKENS_PER_STEP[model.device.type]
         self._cache_tokens = _cache_bytes(model) // _bytes_per_token(model)
 
     def step(self) -> dict[Any, Result]:
-        """One token for each answer whose prompt has been read. Those that end are removed."""
-        started = [each for each in self.writings.values() if each.context.length]
-        room = self._cache_tokens - sum(each.context.capacity for each in started)
-        allowance = self._prompt_tokens
-        taken: dict[Hashable, list[int]] = {}
-        # Half of the allowance goes to the oldest prompt, so that none starves, and the rest to the shortest.
-        oldest = next((key for key, each in self.writings.items() if len(each.unread) > 1), None)
-        for key, writing in sorted(self.writings.items(), key=lambda item: (item[0] != oldest, len(item[1].unread))):
-            count = 1 if len(writing.unread) == 1 else allowance // 2 if key == oldest else allowance
-            if not writing.context.length:
-                if not count or (writing.context.capacity > room and (started or taken)):
+        """One token for each request whose prefill is done. Those that end are removed."""
+        started = [each for each in self.requests.values() if each.kv_cache.length]
+        room = self._cache_tokens - sum(each.kv_cache.capacity for each in started)
+        budget = self._prefill_tokens
+        scheduled: dict[Hashable, list[int]] = {}
+        # Half of the budget goes to the oldest prompt, so that none starves, and the rest to the shortest.
+        oldest = next((key for key, each in self.requests.items() if each.is_prefilling), None)
+        for key, request in sorted(self.requests.items(), key=lambda item: (item[0] != oldest, len(item[1].new_ids))):
+            count = 1 if not request.is_prefilling else budget // 2 if key == oldest else budget
+            if not request.kv_cache.length:
+                if not count or (request.kv_cache.capacity > room and (started or scheduled)):
                     continue
-                room -= writing.context.capacity
+                room -= request.kv_cache.capacity
             if count:
-                taken[key] = writing.unread[:count]
-                allowance -= len(taken[key]) if len(writing.unread) > 1 else 0
-        if not taken:
+                scheduled[key] = request.new_ids[:count]
+                budget -= len(scheduled[key]) if request.is_prefilling else 0
+        if not scheduled:
             return {}
-        logits = self._decoder.advance([(self.writings[key].context, ids) for key, ids in taken.items()]).cpu()
+        logits = self._decoder.forward([(self.requests[key].kv_cache, ids) for key, ids in scheduled.items()]).cpu()
 
         results = {}
-        for (key, ids), row in zip(taken.items(), logits, strict=True):
-            writing = self.writings[key]
-            writing.unread = writing.unread[len(ids) :]
-            if not writing.unread:
-                results[key] = writing.write(row)
+        for (key, ids), row in zip(scheduled.items(), logits, strict=True):
+            request = self.requests[key]
+            request.new_ids = request.new_ids[len(ids) :]
+            if not request.new_ids:
+                results[key] = request.sample(row)
                 if "finish_reason" in results[key]:
-                    del self.writings[key]
+                    del self.requests[key]
         return results
 
 

@@ -5,15 +5,15 @@ import contextlib
 import secrets
 import time
 from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from typing import Any, cast
 
 from aiohttp import web
 
 from tunedock.manifest import Manifest
 from tunedock_serving.gateway import openai
+from tunedock_serving.gateway.engine import GenerationEngine, GenerationRequest
 from tunedock_serving.gateway.http import Route, json_response
-from tunedock_serving.gateway.streams import Streams
-from tunedock_serving.protocol import MAX_TEXT_CHARACTERS, RequestError, Result, add_piece, encode, parse_body
+from tunedock_serving.protocol import MAX_TEXT_CHARACTERS, RequestError, Result, add_delta, encode, parse_body
 
 # A list of prompts takes at most this many places at once, so that others can still join.
 _PLACES = 16
@@ -24,8 +24,8 @@ _Choice = Callable[[str, bool], dict[str, Any]]
 
 
 class GenerationRoutes:
-    def __init__(self, streams: Streams, name: str, manifest: Manifest) -> None:
-        self._streams, self._name, self._manifest = streams, name, manifest
+    def __init__(self, engine: GenerationEngine, name: str, manifest: Manifest) -> None:
+        self._engine, self._name, self._manifest = engine, name, manifest
         self.others: dict[str, Route] = {"/v1/completions": self._complete, "/v1/chat/completions": self._chat}
 
     async def predict(self, _: web.Request, body: bytes) -> web.StreamResponse:
@@ -56,12 +56,12 @@ class GenerationRoutes:
         return await self._respond(request, asked, requests, kind, choice)
 
     async def _respond(
-        self, request: web.Request, asked: openai.Writing, requests: list[dict[str, Any]], kind: str, choice: _Choice
+        self, request: web.Request, asked: openai.Sampling, requests: list[dict[str, Any]], kind: str, choice: _Choice
     ) -> web.StreamResponse:
         head = {"id": f"cmpl-{secrets.token_hex(12)}", "object": kind, "created": int(time.time()), "model": self._name}
 
-        def describe(index: int, piece: Result, first: bool = True) -> dict[str, Any]:
-            return {"index": index, **choice(piece["text"], first), "finish_reason": piece.get("finish_reason")}
+        def describe(index: int, delta: Result, first: bool = True) -> dict[str, Any]:
+            return {"index": index, **choice(delta["text"], first), "finish_reason": delta.get("finish_reason")}
 
         if not asked.stream:
             results = await self._whole(requests)
@@ -79,11 +79,11 @@ class GenerationRoutes:
         ends: dict[int, Result] = {}
         with contextlib.suppress(ConnectionError):
             try:
-                async with contextlib.aclosing(self._pieces(requests)) as pieces:
-                    async for index, piece in pieces:
-                        ends[index] = piece
-                        if piece["text"] or "finish_reason" in piece or index not in begun:
-                            await send(encode(head | {"choices": [describe(index, piece, index not in begun)]}))
+                async with contextlib.aclosing(self._deltas(requests)) as deltas:
+                    async for index, delta in deltas:
+                        ends[index] = delta
+                        if delta["text"] or "finish_reason" in delta or index not in begun:
+                            await send(encode(head | {"choices": [describe(index, delta, index not in begun)]}))
                             begun.add(index)
             except RequestError as error:
                 if not response.prepared:
@@ -97,22 +97,22 @@ class GenerationRoutes:
 
     async def _whole(self, requests: list[dict[str, Any]]) -> list[Result]:
         results: list[Result] = [{"text": ""} for _ in requests]
-        async with contextlib.aclosing(self._pieces(requests)) as pieces:
-            async for index, piece in pieces:
-                add_piece(results[index], piece)
+        async with contextlib.aclosing(self._deltas(requests)) as deltas:
+            async for index, delta in deltas:
+                add_delta(results[index], delta)
         return results
 
-    async def _pieces(self, requests: list[dict[str, Any]]) -> AsyncGenerator[tuple[int, Result], None]:
-        """The pieces of several answers as they come, each with its answer's position."""
+    async def _deltas(self, requests: list[dict[str, Any]]) -> AsyncGenerator[tuple[int, Result], None]:
+        """The deltas of several answers as they come, each with its answer's position."""
         arrived: asyncio.Queue[tuple[int, Result] | RequestError] = asyncio.Queue()
         remaining = enumerate(requests)
 
         async def work() -> None:
             try:
                 for index, request in remaining:
-                    with self._streams.open(request) as pieces:
-                        async for piece in pieces:
-                            arrived.put_nowait((index, piece))
+                    async with contextlib.aclosing(self._engine.generate(cast(GenerationRequest, request))) as deltas:
+                        async for delta in deltas:
+                            arrived.put_nowait((index, dict(delta)))
             except RequestError as error:
                 arrived.put_nowait(error)
 

@@ -66,7 +66,7 @@ class _StreamOptions(BaseModel):
     include_usage: bool = False
 
 
-class Writing(_Body):
+class Sampling(_Body):
     max_tokens: PositiveInt | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] = 1
     top_p: Annotated[float, Field(ge=0, le=1)] = 1
@@ -90,7 +90,7 @@ class Writing(_Body):
         return [prompt | shared | {"seed": seed} for prompt in prompts for seed in seeds]
 
 
-class Completions(Writing):
+class Completions(Sampling):
     prompt: Annotated[list[Text], BeforeValidator(_listed), Field(min_length=1, max_length=_MOST_CHOICES)]
     echo: Literal[False] = False
     best_of: Literal[1] = 1
@@ -101,6 +101,6 @@ class _Message(BaseModel):
     content: Annotated[Text, BeforeValidator(_joined)]
 
 
-class Chat(Writing):
+class Chat(Sampling):
     messages: Annotated[list[_Message], Field(min_length=1, max_length=1000)]
     max_completion_tokens: PositiveInt | None = None

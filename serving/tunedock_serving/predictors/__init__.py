@@ -1,31 +1,19 @@
 """Models that turn texts into answers. Evaluation, the release gate and serving all run these."""
 
 import logging
-from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 
 import torch
 
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest, Precision
+from tunedock.tasks import get_task
 from tunedock_serving.engine.linears import has_kernels
-from tunedock_serving.predictors.base import Predictor, default_device
-from tunedock_serving.predictors.classification import Classifier
-from tunedock_serving.predictors.embedding import Embedder
-from tunedock_serving.predictors.generation import Generator
+from tunedock_serving.predictors.base import FastPath, Predictor
+from tunedock_serving.predictors.model import Model, default_device
 
-__all__ = [
-    "PREDICTORS",
-    "VARIANT_TOLERANCE",
-    "Classifier",
-    "Embedder",
-    "Generator",
-    "Predictor",
-    "fastest",
-    "load_predictor",
-]
-
-PREDICTORS: dict[str, type[Predictor]] = {"classification": Classifier, "embedding": Embedder, "generation": Generator}
+__all__ = ["VARIANT_TOLERANCE", "FastPath", "Model", "Predictor", "fastest", "load_predictor", "predictor_class"]
 
 # The float32 probes have vouched for the weights by now, so these only have to catch a kernel that is broken here.
 VARIANT_TOLERANCE = 0.4
@@ -33,18 +21,23 @@ VARIANT_TOLERANCE = 0.4
 logger = logging.getLogger(__name__)
 
 
+def predictor_class(manifest: Manifest) -> type[Predictor]:
+    kind: type[Predictor] = resolve_name(get_task(manifest.task).predictor_class)
+    return kind
+
+
 def load_predictor(folder: Path, manifest: Manifest, device: str | None = None, precision: str = "auto") -> Predictor:
     """The fastest form of the model in `folder` that answers the manifest's probes as recorded."""
-    return fastest(lambda: PREDICTORS[manifest.task].load(folder, manifest, "cpu"), folder, device, precision)
+    return fastest(predictor_class(manifest).load(folder, manifest, "cpu"), folder, device, precision)
 
 
-def fastest(load: Callable[[], Predictor], folder: Path, device: str | None = None, asked: str = "auto") -> Predictor:
-    device = device or default_device()
-    predictor = load()
-    predictor.replay_probes()
-    for precision in choose_precisions(predictor.manifest, device, asked):
+def fastest(model: Model, folder: Path, device: str | None = None, asked: str = "auto") -> Predictor:
+    kind, device = predictor_class(model.manifest), device or default_device()
+    kind(model).replay_probes()
+    predictor: Predictor | None
+    for precision in choose_precisions(model.manifest, device, asked):
         try:
-            predictor.accelerate(precision, device, folder)
+            predictor = kind(model, FastPath(precision, device, folder))
             gap = predictor.probe_gap()
         except RuntimeError as error:
             problem = str(error).partition("\n")[0]
@@ -55,10 +48,9 @@ def fastest(load: Callable[[], Predictor], folder: Path, device: str | None = No
         if asked not in ("auto", "float32"):
             raise UserError(f"{precision} does not work on this machine: {problem}. Leave out --precision.")
         logger.warning("The fast path in %s is passed over: %s.", precision, problem)
-        del predictor
-        predictor = load()
-    predictor.device = predictor.model.to(device).device
-    return predictor
+        predictor = None  # Frees its weights before the next one's are made.
+    model.to(device)
+    return kind(model)
 
 
 def choose_precisions(manifest: Manifest, device: str, asked: str) -> list[Precision]:

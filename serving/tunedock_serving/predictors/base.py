@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest, Precision, Probe
+from tunedock_serving.predictors.model import Model
 from tunedock_serving.protocol import Result
 
 PROBE_TEXTS = (
@@ -33,32 +34,48 @@ class Outputs(NamedTuple):
     tokens: list[int]
 
 
-class Predictor(ABC):
-    model_class: ClassVar[Any]
-    """The transformers auto class that loads this task's models."""
+class FastPath(NamedTuple):
+    precision: Precision
+    device: str
+    folder: Path
+    """The model's, which has the calibration that int8 needs."""
 
-    def __init__(self, model: Any, tokenizer: Any, manifest: Manifest, device: str | None = None) -> None:
-        self.device = torch.device(device or default_device())
-        self.model = model.to(self.device).eval()
-        self.tokenizer = tokenizer
-        self.manifest = manifest
-        self.precision: Precision = "float32"
+
+class Predictor(ABC):
+    """Answers with a model, and never changes it."""
+
+    def __init__(self, model: Model, fast: FastPath | None = None) -> None:
+        """Without `fast`, it runs `model` itself, which is the reference that every fast path is compared with."""
+        self.tokenizer, self.manifest = model.tokenizer, model.manifest
+        self.precision: Precision = fast.precision if fast else "float32"
         self.tolerance = PROBE_TOLERANCE
         """How far its float32 answers may be from those on another machine."""
+        self.device = torch.device(fast.device) if fast else model.device
+        self.build(model.copy() if fast else model, fast)
+
+    @abstractmethod
+    def build(self, model: Model, fast: FastPath | None) -> None:
+        """Keeps what it needs of the model. With `fast`, that is its own copy, to move, cast and patch."""
 
     @classmethod
     @abstractmethod
-    def load(cls, folder: Path, manifest: Manifest, device: str | None = None, weights: Path | None = None) -> Self:
+    def load(cls, folder: Path, manifest: Manifest, device: str | None = None, weights: Path | None = None) -> Model:
         """`weights` is the base model's folder, if `folder` holds only an adapter, which is left to the caller."""
 
-    def save_extras(self, folder: Path) -> None:  # noqa: B027
-        """Saves the weights that are no part of the transformers model."""
+    @classmethod
+    @abstractmethod
+    def variants(cls, model: Model) -> list[Precision]:
+        """The precisions besides float32 that the fast path has for this model."""
+
+    @classmethod  # noqa: B027
+    def save_calibration(cls, model: Model, texts: Sequence[str], folder: Path) -> None:
+        """Saves what int8 needs, if that is one of the variants."""
 
     @abstractmethod
     def run(self, texts: Sequence[str]) -> Outputs: ...
 
     def run_reference(self, texts: Sequence[str]) -> Outputs:
-        """As `run` before `accelerate`, but by transformers' own forward pass where that is not what serves."""
+        """As `run`, but by transformers' own forward pass where the engine has another even without `fast`."""
         return self.run(texts)
 
     def check_long_texts(self) -> None:  # noqa: B027
@@ -67,14 +84,6 @@ class Predictor(ABC):
     @abstractmethod
     def predict(self, texts: Sequence[str], **options: Any) -> list[Result]:
         """The answers as callers see them."""
-
-    @abstractmethod
-    def variants(self) -> list[Precision]:
-        """The precisions besides float32 that `accelerate` can give for this model."""
-
-    @abstractmethod
-    def accelerate(self, precision: Precision, device: str, folder: Path) -> None:
-        """Takes the fast path. It cannot be undone, and may leave `model` in pieces."""
 
     def distance(self, first: Values, second: Values) -> float:
         """The largest difference between two sets of outputs."""
@@ -104,7 +113,3 @@ class Predictor(ABC):
                 f"{gap:.4g}, and the limit is {self.tolerance}. Its weights or tokenizer are not the ones that "
                 "were trained, or the engine cannot run its architecture. Restore them, or train it again."
             )
-
-
-def default_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"

@@ -2,8 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,33 +12,52 @@ from safetensors.torch import load_file, save_file
 
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest, Precision
-from tunedock_serving.engine.architectures import covers, layers_of
+from tunedock_serving.engine.architectures import has_fast_path
 from tunedock_serving.engine.building import CALIBRATION_FILE, Encode, build_encoder, calibrate
 from tunedock_serving.engine.encoder import Pooling
 from tunedock_serving.engine.grouping import group_by_length
 from tunedock_serving.engine.linears import speed_up_linears
-from tunedock_serving.predictors.base import PROBE_TEXTS, Outputs, Predictor, Values
+from tunedock_serving.predictors.base import PROBE_TEXTS, FastPath, Outputs, Predictor, Values
+from tunedock_serving.predictors.model import Model
 from tunedock_serving.protocol import Result
 
-# Per device: the most tokens in one pass, padding included, and the padding that costs about as much as a pass.
-_TOKEN_BUDGET = {"cpu": (2048, 24), "cuda": (16384, 4096)}
+# Per device: the padding that costs about as much as a forward pass, and the most tokens in one, padding included.
+_BATCHING = {"cpu": (24, 2048), "cuda": (4096, 16384)}
 _CALIBRATION_TOKENS = 64
 
 
 class EncodingPredictor(Predictor):
-    _encode: Encode | None = None
+    def build(self, model: Model, fast: FastPath | None) -> None:
+        """The fast path keeps the embeddings, its own packed layers and the head, and lets go of the rest."""
+        if fast:
+            model.to(fast.device)
+        self._pad_id = getattr(model.module.config, "pad_token_id", None)
+        self._module, self.head = model.module, cast(Any, model.head)
+        self._encode: Encode | None = None
+        if fast and (pooling := self._pooling(model)):
+            calibration = load_file(fast.folder / CALIBRATION_FILE) if fast.precision == "int8" else {}
+            with torch.no_grad():
+                self._encode = build_encoder(model.module, pooling, fast.precision, calibration)
+            self._module, self.head = None, self.head_after_pooling(model)
+        elif fast:
+            speed_up_linears(model.module)
 
     @abstractmethod
-    def forward(self, batch: dict[str, torch.Tensor]) -> torch.Tensor:
-        """One row of numbers for each text of a padded batch, from transformers' own model."""
+    def forward(self, module: Any, batch: dict[str, torch.Tensor]) -> torch.Tensor:
+        """One row of numbers for each text of a padded batch, from the transformers model."""
 
-    @abstractmethod
-    def fast_pooling(self) -> Pooling | None:
+    @classmethod
+    def fast_pooling(cls, manifest: Manifest) -> Pooling | None:
         """What `finish` needs from the fast encoder, if that can supply it."""
+        return None
 
-    @abstractmethod
+    def head_after_pooling(self, model: Model) -> Any:
+        """What `finish` finds in `self.head` on the fast path."""
+        return model.head
+
     def finish(self, pooled: torch.Tensor) -> torch.Tensor:
         """The rest of `forward`, after the pooling."""
+        return pooled
 
     @abstractmethod
     def describe(self, values: Values, tokens: list[int]) -> list[Result]:
@@ -50,25 +70,27 @@ class EncodingPredictor(Predictor):
     def run(self, texts: Sequence[str], **options: Any) -> Outputs:
         encoded = self.tokenize(texts, **options)
         lengths = [len(ids) for ids in encoded["input_ids"]]
-        fast = self._encode
-        values = self.in_batches(encoded, self.forward) if fast is None else self.finish(fast(encoded["input_ids"]))
+        if self._encode is None:
+            values = self.in_batches(encoded, partial(self.forward, self._module))
+        else:
+            values = self.finish(self._encode(encoded["input_ids"]))
         return Outputs(values.float().cpu().numpy(), [bool(each.overflowing) for each in encoded.encodings], lengths)
 
     def in_batches(self, encoded: Any, forward: Callable[[dict[str, torch.Tensor]], torch.Tensor]) -> torch.Tensor:
         """What `forward` gives for each tokenized text, from padded batches of like length."""
         order: list[int] = []
         parts = []
-        for group in group_by_length([len(ids) for ids in encoded["input_ids"]], *_TOKEN_BUDGET[self.device.type]):
+        for group in group_by_length([len(ids) for ids in encoded["input_ids"]], *_BATCHING[self.device.type]):
             rows = {key: [column[index] for index in group] for key, column in encoded.items()}
             parts.append(forward(self._padded(rows)))
-            order += group
+            order += group.tolist()
         return torch.cat(parts)[np.argsort(order)]
 
     def _padded(self, rows: dict[str, Any]) -> Any:
         """With the model's own pad id, by which a decoder finds a text's last token, and not the tokenizer's."""
         batch = self.tokenizer.pad(rows, return_tensors="pt").to(self.device)
-        if (padding := getattr(self.model.config, "pad_token_id", None)) is not None:
-            batch["input_ids"].masked_fill_(batch["attention_mask"] == 0, padding)
+        if self._pad_id is not None:
+            batch["input_ids"].masked_fill_(batch["attention_mask"] == 0, self._pad_id)
         return batch
 
     def predict(self, texts: Sequence[str], **options: Any) -> list[Result]:
@@ -80,29 +102,21 @@ class EncodingPredictor(Predictor):
         results = zip(self.describe(values, tokens), truncated, strict=True)
         return [result | {"truncated": True} if cut else result for result, cut in results]
 
-    def variants(self) -> list[Precision]:
-        return ["int8", "bfloat16", "float16"] if self._pooling() else []
+    @classmethod
+    def variants(cls, model: Model) -> list[Precision]:
+        return ["int8", "bfloat16", "float16"] if cls._pooling(model) else []
 
-    def accelerate(self, precision: Precision, device: str, folder: Path) -> None:
-        self.device, self.precision = torch.device(device), precision
-        self.model.to(device)
-        if (pooling := self._pooling()) is None:
-            speed_up_linears(self.model)
-            return
-        calibration = load_file(folder / CALIBRATION_FILE) if precision == "int8" else {}
-        with torch.no_grad():
-            self._encode = build_encoder(self.model, pooling, precision, calibration)
-        del layers_of(self.model)[:]
-
-    def save_calibration(self, texts: Sequence[str], folder: Path) -> None:
-        if pooling := self._pooling():
-            starts = [ids[:_CALIBRATION_TOKENS] for ids in self.tokenize([*PROBE_TEXTS, *texts])["input_ids"]]
-            save_file(calibrate(self.model, pooling, starts), folder / CALIBRATION_FILE)
+    @classmethod
+    def save_calibration(cls, model: Model, texts: Sequence[str], folder: Path) -> None:
+        if pooling := cls._pooling(model):
+            starts = [ids[:_CALIBRATION_TOKENS] for ids in cls(model).tokenize([*PROBE_TEXTS, *texts])["input_ids"]]
+            (on_cpu := model.copy()).to("cpu")
+            save_file(calibrate(on_cpu.module, pooling, starts), folder / CALIBRATION_FILE)
 
     def record_probes(self) -> Manifest:
         manifest = super().record_probes()
         with torch.inference_mode():
-            together = self.forward(self._padded(dict(self.tokenize(PROBE_TEXTS)))).cpu().numpy()
+            together = self.forward(self._module, self._padded(dict(self.tokenize(PROBE_TEXTS)))).cpu().numpy()
         if self.distance(np.array([probe.output for probe in manifest.probes]), together) > self.tolerance:
             raise UserError(
                 f"Padding changes the answers of {self.manifest.base_model}, so one caller's text would change "
@@ -110,5 +124,6 @@ class EncodingPredictor(Predictor):
             )
         return manifest
 
-    def _pooling(self) -> Pooling | None:
-        return self.fast_pooling() if covers(self.model) else None
+    @classmethod
+    def _pooling(cls, model: Model) -> Pooling | None:
+        return cls.fast_pooling(model.manifest) if has_fast_path(model.module) else None

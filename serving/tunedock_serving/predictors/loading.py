@@ -8,6 +8,7 @@ import transformers
 from safetensors import SafetensorError
 
 from tunedock.errors import UserError
+from tunedock_serving.patches import keep_4bit_layout
 
 # Its reports and progress bars describe things that are checked here and raised as errors.
 transformers.logging.set_verbosity_error()
@@ -36,12 +37,9 @@ def load_weights(model_class: Any, folder: Path, four_bit: bool = False, **confi
         )
     except (OSError, ValueError, SafetensorError) as error:
         raise _unreadable("weights", folder, error) from None
-    # Only generation has a use for a decoder's attention cache, and it keeps its own.
+    # Only generation has a use for a KV cache, and it keeps its own.
     model.config.use_cache = False
-    for module in model.modules():
-        # On some processors bitsandbytes would rearrange its weights at first use, after which they cannot be trained.
-        if hasattr(module, "support_avx512bf16_for_cpu"):
-            module.support_avx512bf16_for_cpu = False
+    keep_4bit_layout(model)
     return model, sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])})
 
 

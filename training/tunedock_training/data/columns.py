@@ -48,7 +48,7 @@ def is_numbered(wanted: Wanted) -> bool:
     return any(numbered)
 
 
-def header_merit(cells: Iterable[str], wanted: Wanted) -> int:
+def header_score(cells: Iterable[str], wanted: Wanted) -> int:
     """How well a row would do as the header. A title above it names no column, and fills only one cell."""
     names = set(map(name_key, cells)) - {""}
     return len(names & {name_key(str(column)) for _, column in wanted}) * 2 + (len(names) > 1)

@@ -8,7 +8,7 @@ import datasets
 
 from tunedock.errors import UserError
 from tunedock.recipe import HUB_PREFIX
-from tunedock_training.cache import cached
+from tunedock_training.data.cache import cached
 
 
 @functools.cache

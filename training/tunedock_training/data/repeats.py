@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunedock_training.data.examples import LabelledRows
-from tunedock_training.data.text_rows import TextRows
+from tunedock_training.data.rows import Rows
 
 _SHOWN = 10
 
 
-def duplicates(rows: LabelledRows | TextRows) -> dict[str, Any]:
+def duplicates(rows: Rows) -> dict[str, Any]:
     """Rows whose text is on an earlier line too."""
     repeated = np.ones(len(rows), dtype=np.bool_)
     repeated[np.unique(rows.keys, return_index=True)[1]] = False
@@ -26,7 +26,7 @@ def conflicts(rows: LabelledRows) -> dict[str, Any]:
     return _finding(rows.lines[order[np.isin(keys, disputed)]])
 
 
-def overlap(train: LabelledRows | TextRows, validation: LabelledRows | TextRows) -> dict[str, Any]:
+def overlap(train: Rows, validation: Rows) -> dict[str, Any]:
     """Validation rows whose text is also trained on."""
     return _finding(validation.lines[np.isin(validation.keys, train.keys)])
 

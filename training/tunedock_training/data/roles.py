@@ -1,9 +1,9 @@
-"""Which columns hold an embedder's or a generator's rows, where the user has not named them all."""
+"""Which columns hold rows that have no labels, where the user has not named them all."""
 
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tunedock.errors import UserError
 from tunedock.recipe import COLUMN_KEYS, Layout
@@ -15,29 +15,8 @@ Columns = dict[str, Any]
 
 LIKE_PAIRS = (("sentence1", "sentence2"), ("text1", "text2"), ("question1", "question2"), ("premise", "hypothesis"))
 """Two texts of one kind, and not a query and its document."""
-_PAIRS = (
-    *(("text", "pair"), *LIKE_PAIRS, ("anchor", "positive"), ("query", "positive"), ("query", "passage")),
-    *(("query", "document"), ("query", "answer"), ("question", "answer")),
-)
-_CHATS = ("messages", "conversations", "conversation")
-_PROMPTS = ("prompt", "question", "instruction", "query", "input")
-_ANSWERS = ("answer", "completion", "response", "output")
 _CONTEXTS = ("input", "context")
-_KNOWN: dict[str, list[Columns]] = {
-    "embedding": [{"text": text, "pair": pair} for text, pair in _PAIRS],
-    "generation": [
-        *({"messages": name, "answer": "chosen"} for name in _CHATS),
-        *({"prompt": name, "answer": "chosen"} for name in _PROMPTS),
-        *({"messages": name} for name in (*_CHATS, "chosen")),
-        *({"prompt": prompt, "answer": answer} for prompt in _PROMPTS for answer in _ANSWERS),
-    ],
-}
 _OPTIONAL = {"similarity": ("similarity", "score", "similarity_score", "relatedness_score"), "negative": ("negative",)}
-_ADVICE = {
-    "embedding": f"Name the two columns of texts with {option('text')} and data.pair.",
-    "generation": f"Name a column of plain texts with {option('text')}, or else data.prompt and data.answer, or "
-    "data.messages.",
-}
 ALIKE = {"true": 1.0, "yes": 1.0, "entailment": 1.0, "duplicate": 1.0, "paraphrase": 1.0, "relevant": 1.0}
 ALIKE |= {"similar": 1.0, "match": 1.0, "equivalent": 1.0, "neutral": 0.5}
 ALIKE |= {f"not {word}": 0.0 for word in ALIKE} | {"false": 0.0, "no": 0.0, "contradiction": 0.0}
@@ -46,30 +25,42 @@ ALIKE |= {"irrelevant": 0.0, "dissimilar": 0.0, "different": 0.0, "no match": 0.
 _VERDICT_NAMES = {"label", "labels", "class", "target", "relevance", "rating", "judgment", "judgement", "score", "y"}
 
 
+class RowShapes(NamedTuple):
+    """The ways in which a task's files can be laid out."""
+
+    known: Sequence[Columns]
+    """Usual names for the columns, the likeliest first."""
+    advice: str
+    """For a file that has none of them."""
+    dialogue: bool = False
+    """Whether rows are plain texts, exchanges or conversations that a model learns to write."""
+
+
 def named_columns(values: Mapping[str, Any]) -> Columns:
     return {role: values[role] for role in COLUMN_KEYS if role != "label" and values.get(role) is not None}
 
 
-def columns_of(layout: Layout, task: str) -> Columns:
+def columns_of(layout: Layout) -> Columns:
     """Of a layout that has been settled."""
     columns = named_columns(layout.model_dump())
-    return {role: name for role, name in columns.items() if role != "text" or task == "embedding" or len(columns) == 1}
+    is_dialogue = columns.keys() & {"prompt", "answer", "messages"}
+    return {role: name for role, name in columns.items() if role != "text" or not is_dialogue}
 
 
 def settle_columns(
-    path: Path, layout: Layout, task: str, given: Columns, remembered: Columns | None = None
+    path: Path, layout: Layout, kind: RowShapes, given: Columns, remembered: Columns | None = None
 ) -> tuple[Columns, dict[str, Column]]:
     """The columns by role, and all that the file has.
 
     `remembered` are those that a model was trained on. With them, a file of bare texts will do too.
     """
-    shapes = [*([remembered] if remembered else []), *_KNOWN[task]]
-    if remembered or task == "generation":
+    shapes = [*([remembered] if remembered else []), *kind.known]
+    if remembered or kind.dialogue:
         shapes += [{"text": name} for name in (layout.text, "text")]
     needed = given.keys() - _OPTIONAL.keys()
     shapes = [shape | given for shape in shapes if needed <= shape.keys()]
     if not shapes:
-        raise UserError(f"The columns {', '.join(given)} cannot all be named at once. {_ADVICE[task]}")
+        raise UserError(f"The columns {', '.join(given)} cannot all be named at once. {kind.advice}")
     complete = any(shape.keys() - _OPTIONAL.keys() == needed for shape in shapes)
     cells = survey(path, layout, given)
     if complete and any(isinstance(name, int) for name in given.values()):
@@ -81,7 +72,7 @@ def settle_columns(
         raise UserError(f"{path} has no rows below its first line. Add rows to it.")
     if found is None:
         names = ", ".join(f"{name[:40]!r}" for name in islice(cells, 20))
-        raise UserError(f"Cannot tell which columns of {path} to use; it has {names}. {_ADVICE[task]}")
+        raise UserError(f"Cannot tell which columns of {path} to use; it has {names}. {kind.advice}")
     if "pair" in found:
         for role, usual in _OPTIONAL.items():
             found = next(({role: name} for name in usual if _has(path, cells, [name])), {}) | found
@@ -94,23 +85,14 @@ def settle_columns(
     return found, cells
 
 
-def input_column(path: Path, layout: Layout, task: str, given: Columns) -> Columns:
-    """For `predict`: the column of texts, of prompts or of chats."""
-    if chosen := {role: given[role] for role in ("text", "prompt", "messages") if role in given}:
-        return dict([chosen.popitem()])
-    if task == "classification" or isinstance(layout.text, int):
+def input_column(path: Path, layout: Layout, fallbacks: Sequence[tuple[str, Any]]) -> Columns:
+    """For `predict`: the column of texts, of prompts or of chats. `fallbacks` are roles and names to try last."""
+    if isinstance(layout.text, int):
         return {"text": layout.text}
     if isinstance(layout.prompt, int):
         return {"prompt": layout.prompt}
     cells = survey(path, layout, {}, None if isinstance(layout.prompt, list) else HEADER_SEARCH_LINES)
-    choices: list[tuple[str, Any]] = [
-        ("prompt", layout.prompt),
-        ("text", layout.text),
-        ("text", "text"),
-        ("text", "prompt"),
-    ]
-    if task == "generation":
-        choices += [("prompt", as_list(layout.prompt)[0]), *(("messages", name) for name in (layout.messages, *_CHATS))]
+    choices = [("prompt", layout.prompt), ("text", layout.text), ("text", "text"), ("text", "prompt"), *fallbacks]
     return next(({role: name} for role, name in choices if name and _has(path, cells, [name])), {"text": layout.text})
 
 

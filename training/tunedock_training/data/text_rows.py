@@ -18,7 +18,7 @@ from tunedock.recipe import Layout, Recipe
 from tunedock_training.data.columns import Row, as_list, fold, list_lines, name_key
 from tunedock_training.data.conversations import up_to_last_answer
 from tunedock_training.data.exchanges import Exchanges
-from tunedock_training.data.roles import ALIKE, Columns, columns_of, named_columns, settle_columns
+from tunedock_training.data.roles import ALIKE, Columns, RowShapes, columns_of, named_columns, settle_columns
 from tunedock_training.data.split import hold_out
 from tunedock_training.data.survey import Column, survey, texts_left_out
 from tunedock_training.data.tables import indented_text, joined_cells, read_rows
@@ -74,13 +74,13 @@ class TextDataset(NamedTuple):
     """The columns of text that are not used."""
 
 
-def load_text_dataset(recipe: Recipe) -> TextDataset:
+def load_text_dataset(recipe: Recipe, kind: RowShapes) -> TextDataset:
     data = recipe.data
     given = named_columns(data.model_dump(exclude_unset=True))
-    if recipe.task == "generation" and len(given) > 1 and given.get("text") == Layout().text:
+    if kind.dialogue and len(given) > 1 and given.get("text") == Layout().text:
         del given["text"]  # The recipe in a run's record has every key, in use or not.
-    columns, found = settle_columns(data.train, data, recipe.task, given)
-    source = read_text_rows(data.train, data, recipe.task, columns, found)
+    columns, found = settle_columns(data.train, data, kind, given)
+    source = read_text_rows(data.train, data, kind, columns, found)
     if source.similarities is not None and np.ptp(source.similarities) == 0:
         raise UserError(f"Every pair in {data.train} has the same similarity. Add others, or remove that column.")
     if data.validation is None:
@@ -88,35 +88,37 @@ def load_text_dataset(recipe: Recipe) -> TextDataset:
         train, validation = source.take(~held), source.take(held)
     else:
         own = survey(data.validation, data, columns)
-        train, validation = source, read_text_rows(data.validation, data, recipe.task, columns, own)
+        train, validation = source, read_text_rows(data.validation, data, kind, columns, own)
     used = [
         *columns.values(),
-        *(Exchanges.of(data.train, columns, found).parts.values() if "pair" not in columns else []),
+        *(Exchanges.of(data.train, columns, found).parts.values() if kind.dialogue else []),
     ]
     rejected = [name for name in found if fold(name) == "rejected"]
     left_out = list(dict.fromkeys([*texts_left_out(found, used), *rejected]))
     return TextDataset(source, train, validation, Layout(**columns, ignore=data.ignore), left_out)
 
 
-def read_for_model(manifest: Manifest, path: Path, overrides: Mapping[str, Any]) -> TextRows:
-    layout, remembered = manifest.layout.with_overrides(overrides), columns_of(manifest.layout, manifest.task)
+def read_for_model(manifest: Manifest, path: Path, kind: RowShapes, overrides: Mapping[str, Any]) -> TextRows:
+    layout, remembered = manifest.layout.with_overrides(overrides), columns_of(manifest.layout)
     given = named_columns(overrides)
     if not given and any(isinstance(column, int) for column in remembered.values()):
         given = remembered
-    return read_text_rows(path, layout, manifest.task, *settle_columns(path, layout, manifest.task, given, remembered))
+    return read_text_rows(path, layout, kind, *settle_columns(path, layout, kind, given, remembered))
 
 
-def read_saved_rows(manifest: Manifest, path: Path) -> TextRows:
+def read_saved_rows(path: Path, kind: RowShapes) -> TextRows:
     """What `TextRows.records` gave."""
-    return read_text_rows(path, Layout(), manifest.task, {role: role for role in survey(path, Layout(), {}, 1)}, {})
+    return read_text_rows(path, Layout(), kind, {role: role for role in survey(path, Layout(), {}, 1)}, {})
 
 
-def read_text_rows(path: Path, layout: Layout, task: str, columns: Columns, found: Mapping[str, Column]) -> TextRows:
+def read_text_rows(
+    path: Path, layout: Layout, kind: RowShapes, columns: Columns, found: Mapping[str, Column]
+) -> TextRows:
     """`found` are all of the file's columns."""
     if len({fold(str(column)) for column in columns.values()}) < len(columns):
         raise UserError(f"Two of {', '.join(columns)} name the same column of {path}. Name different ones.")
     columns = named_columns(columns)
-    exchanges = Exchanges.of(path, columns, found) if task == "generation" else None
+    exchanges = Exchanges.of(path, columns, found) if kind.dialogue else None
     roles = ["messages"] if exchanges and exchanges.is_chat else [role for role in columns if role != "similarity"]
     file, lines, similarities, skipped, bad = TextFile(), array("q"), array("d"), list[int](), list[int]()
     for row in read_rows(path, layout.with_overrides(columns), list(columns)):

@@ -1,1 +1,1 @@
-"""How good a classifier is: scores, thresholds, the report and comparisons. None of it needs torch."""
+"""Scores and the report. None of it needs torch."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import pearsonr, spearmanr
 
 # Each text is ranked against this many rows, so that time grows with the file and not with its square.
 RANKED_TOGETHER = 2000
@@ -9,7 +10,12 @@ RANKED_TOGETHER = 2000
 
 def correlations(vectors: NDArray[np.float32], similarities: NDArray[np.float64]) -> dict[str, float]:
     cosines = (vectors[:, 0] * vectors[:, 1]).sum(axis=1, dtype=np.float64)
-    return {"spearman": _pearson(_ranks(cosines), _ranks(similarities)), "pearson": _pearson(cosines, similarities)}
+    if not np.ptp(cosines) or not np.ptp(similarities):
+        return {"spearman": 0.0, "pearson": 0.0}
+    return {
+        "spearman": float(spearmanr(cosines, similarities)[0]),
+        "pearson": float(pearsonr(cosines, similarities)[0]),
+    }
 
 
 def retrieval(vectors: NDArray[np.float32], keys: NDArray[np.int64]) -> dict[str, float]:
@@ -26,13 +32,3 @@ def retrieval(vectors: NDArray[np.float32], keys: NDArray[np.int64]) -> dict[str
         ranks.append(1 + ((cosines >= cosines[np.arange(len(block)), own, None]) & ~right[texts]).sum(axis=1))
     places = np.concatenate(ranks)
     return {"mrr": float(np.mean(1 / places)), "recall_at_1": float(np.mean(places == 1))}
-
-
-def _ranks(values: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Ties share the mean of their ranks."""
-    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((counts.cumsum() - (counts - 1) / 2)[which])
-
-
-def _pearson(first: NDArray[np.float64], second: NDArray[np.float64]) -> float:
-    return float(np.corrcoef(first, second)[0, 1]) if np.ptp(first) and np.ptp(second) else 0.0

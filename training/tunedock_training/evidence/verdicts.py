@@ -6,35 +6,14 @@ from typing import Any
 
 from tunedock.errors import UserError
 from tunedock.runs import Run
+from tunedock.tasks import get_task
 
 
-def find_warnings(
-    scores: Mapping[str, float], baseline: Mapping[str, float], history: Sequence[Mapping[str, Any]]
-) -> list[str]:
-    warnings = []
+def warn_if_diverged(history: Sequence[Mapping[str, Any]]) -> list[str]:
     losses = [entry["loss"] for entry in history if "loss" in entry]
-    if losses and min(losses[-3:]) > 2 * losses[0]:
-        warnings.append(
-            f"Training diverged: the loss rose from {losses[0]:.3g} to {losses[-1]:.3g}. Lower training.learning_rate."
-        )
-    if "accuracy" not in scores:
-        name = next(iter(scores))
-        if not _is_worse(name, baseline[name], scores[name]):
-            warnings.append(
-                f"This model does no better than its base model: its {name} is {scores[name]:.3f} against "
-                f"{baseline[name]:.3f}. Check the columns, add rows, or lower training.learning_rate."
-            )
-        return warnings
-    # Guessing at random beats the majority class on macro F1, so the overall score is what shows any learning.
-    overall = "micro_f1" if "micro_f1" in scores else "accuracy"
-    if scores[overall] <= baseline[overall]:
-        warnings.append(
-            f"This model does no better than always giving the commonest answer: its {overall} is "
-            f"{scores[overall]:.3f} against {baseline[overall]:.3f} (macro_f1 {scores['macro_f1']:.3f} against "
-            f"{baseline['macro_f1']:.3f}). Check the columns and labels, add rows, train for longer, or change "
-            "training.learning_rate."
-        )
-    return warnings
+    if not losses or min(losses[-3:]) <= 2 * losses[0]:
+        return []
+    return [f"Training diverged: the loss rose from {losses[0]:.3g} to {losses[-1]:.3g}. Lower training.learning_rate."]
 
 
 def print_warnings(run: Run) -> None:
@@ -44,13 +23,12 @@ def print_warnings(run: Run) -> None:
 
 def shortfall(run: Run, scores: Mapping[str, float]) -> str | None:
     """How `scores` miss the recipe's minimum, if they do."""
-    # With one label for each text, micro F1 is accuracy.
-    known = {"micro_f1": scores.get("accuracy"), **scores}
-    short = []
-    for name, limit in run.record().recipe.get("minimum_score", {}).items():
-        if (value := known.get(name)) is None:
+    record, short = run.record(), []
+    for name, limit in record.recipe.get("minimum_score", {}).items():
+        score = get_task(record.manifest.task).scores[name]
+        if (value := scores.get(name, scores.get(score.same_as or name))) is None:
             short.append(f"these rows give no {name}, only {', '.join(scores)}")
-        elif _is_worse(name, value, limit):
+        elif score.is_worse(value, limit):
             short.append(f"{name} is {value:.4f}, {'above' if value > limit else 'below'} {limit:g}")
     return f"The model misses the recipe's minimum_score: {'; '.join(short)}." if short else None
 
@@ -65,7 +43,3 @@ def refuse_below_minimum(run: Run, scores: Mapping[str, float]) -> None:
             f"{problem} Nothing was written. Improve the model, or lower minimum_score and run `tunedock train` "
             "again, which records the new minimum without training."
         )
-
-
-def _is_worse(name: str, value: float, other: float) -> bool:
-    return value > other if name == "perplexity" else value < other

@@ -1,1 +1,1 @@
-"""Fitting a model: batches, checkpoints, speed and devices. None of it knows one task from another."""
+"""Fitting a model: batches, checkpoints and speed. None of it knows one task from another."""

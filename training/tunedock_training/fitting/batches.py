@@ -1,4 +1,4 @@
-"""Which rows go into which pass, on which device."""
+"""Which rows go into which micro-batch, on which device."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tunedock_training.tokenization import Encoded
+from tunedock_training.models.tokenization import Encoded
 
 
 def shuffled_batches(lengths: NDArray[np.intp], size: int, seed: int, epoch: int) -> list[NDArray[np.intp]]:
@@ -23,7 +23,7 @@ def shuffled_batches(lengths: NDArray[np.intp], size: int, seed: int, epoch: int
 
 
 @dataclass
-class Passes:
+class MicroBatches:
     """One device's part of an epoch. Its losses are weighted so that each step has the gradient of one whole batch."""
 
     rows: Encoded
@@ -38,8 +38,8 @@ class Passes:
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
-    def after(self, passes: int) -> Self:
-        return replace(self, skipped=passes)
+    def after(self, done: int) -> Self:
+        return replace(self, skipped=done)
 
     def __len__(self) -> int:
         return math.ceil(len(self.rows) / self.batch_size) * self.accumulation - self.skipped
@@ -50,5 +50,5 @@ class Passes:
             # Gradients are averaged over devices.
             weight = self.devices / int(self.rows.counts[batch].sum())
             for part in np.array_split(batch, self.accumulation * self.devices)[self.rank :: self.devices]:
-                # Every device has to make every pass, even when the last batch has no row left for it.
+                # Every device has to run every micro-batch, even when the last batch has no row left for it.
                 yield {"rows": part, "weight": weight} if len(part) else {"rows": batch[-1:], "weight": 0.0}

@@ -1,77 +1,20 @@
-"""Checkpoints that survive `kill -9`: one counts only once it is marked complete."""
+"""When a fit validates and saves, and which checkpoints it keeps."""
 
-import json
 import shutil
 import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from tunedock.files import flush_to_disk
-from tunedock_serving.engine.linears import speed_up_linears
-
-WEIGHTS_FILE = "trained.safetensors"
-"""Only the weights that learn."""
-_MARK = "complete"
-
-History = list[dict[str, Any]]
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """What the latest checkpoint in a folder says of the training so far."""
-
-    folder: Path
-    step: int
-    steps: int
-    history: History
-
-    @classmethod
-    def read(cls, folder: Path) -> Self | None:
-        if (latest := max(filter(_is_complete, folder.glob("checkpoint-*")), key=_step, default=None)) is None:
-            return None
-        state = json.loads((latest / "trainer_state.json").read_bytes())
-        return cls(folder, state["global_step"], state["max_steps"], state["log_history"])
-
-    @property
-    def best(self) -> dict[str, Any]:
-        return _best(self.history) or {"step": self.step}
-
-    def load_best(self, model: Any) -> None:
-        """For scoring: the model can no longer be trained."""
-        load_trained(model, self.folder / f"checkpoint-{self.best['step']}")
-        speed_up_linears(model)
-
-
-class Fits(NamedTuple):
-    folds: list[Fitted]
-    refitted: Fitted | None
-    """The same settings again, with the held-out rows trained on too."""
-
-    @property
-    def final(self) -> Fitted:
-        return self.refitted or self.folds[0]
-
-
-def load_trained(model: Any, checkpoint: Path) -> None:
-    weights = load_file(checkpoint / WEIGHTS_FILE)
-    for name, weight in model.named_parameters():
-        if weight.requires_grad:
-            weight.data = weights[name].to(weight, copy=True)
-
-
-def has_steps_left(folder: Path) -> bool:
-    so_far = Fitted.read(folder)
-    return so_far is None or so_far.step < so_far.steps
+from tunedock_training.models.checkpoints import COMPLETE_MARK, best_entry, is_complete, step_of
 
 
 def remove_unfinished(folder: Path) -> None:
     for path in folder.glob("checkpoint-*"):
-        if not _is_complete(path):
+        if not is_complete(path):
             shutil.rmtree(path)
 
 
@@ -100,22 +43,9 @@ class Checkpoints(TrainerCallback):
             torch.distributed.barrier()
         if state.is_world_process_zero:
             flush_to_disk(latest)
-            (latest / _MARK).touch()
+            (latest / COMPLETE_MARK).touch()
             for path in self._folder.glob("checkpoint-*"):
-                if _step(path) not in (state.global_step, _best(state.log_history).get("step")):
-                    (path / _MARK).unlink(missing_ok=True)
+                if step_of(path) not in (state.global_step, best_entry(state.log_history).get("step")):
+                    (path / COMPLETE_MARK).unlink(missing_ok=True)
                     shutil.rmtree(path)
         self._saved_at = time.monotonic()
-
-
-def _best(history: History) -> dict[str, Any]:
-    checks = (entry for entry in history if "merit" in entry)
-    return max(checks, key=lambda entry: entry["merit"] + entry.get("lead", 0), default={})
-
-
-def _is_complete(checkpoint: Path) -> bool:
-    return (checkpoint / _MARK).exists() and (checkpoint / WEIGHTS_FILE).exists()
-
-
-def _step(checkpoint: Path) -> int:
-    return int(checkpoint.name.removeprefix("checkpoint-"))

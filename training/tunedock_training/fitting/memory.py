@@ -1,4 +1,4 @@
-"""How many rows fit in one pass, from what a pass over the longest row keeps for its backward half."""
+"""How many rows fit in a micro-batch, from the activations that the longest row saves for the backward pass."""
 
 from typing import Any
 
@@ -9,11 +9,11 @@ from tunedock.errors import UserError
 from tunedock.recipe import Training
 from tunedock_serving.engine.architectures import layers_of
 from tunedock_serving.machine import this_machine
-from tunedock_serving.predictors.base import Predictor
-from tunedock_training.fitting.speed import choose_precision
-from tunedock_training.methods import without_peft
+from tunedock_serving.predictors import Model
+from tunedock_training.models.methods import without_peft
+from tunedock_training.models.precision import choose_precision
+from tunedock_training.models.tokenization import Encoded
 from tunedock_training.tasks.base import Task
-from tunedock_training.tokenization import Encoded
 
 _LARGEST_BATCH = 256
 # Temporary tensors and gaps between blocks take about as much again as what is kept.
@@ -22,26 +22,26 @@ _MARGIN = 2
 _BYTES_PER_WEIGHT = 12
 
 
-def settle_batch(task: Task[Any], predictor: Predictor, rows: Encoded, training: Training, devices: int) -> Training:
+def settle_batch(task: Task[Any], model: Model, rows: Encoded, training: Training, devices: int) -> Training:
     """`training` with a number in place of `auto`."""
-    fitting = _rows_that_fit(task, predictor, rows, training, devices) * devices
+    fitting = _rows_that_fit(task, model, rows, training, devices) * devices
     if not fitting:
         raise UserError(
             "Not even one of the longest rows fits in memory. Set training.gradient_checkpointing to true, or lower "
             "training.max_length."
         )
     if training.batch_size == "auto":
-        passes = int(training.gradient_accumulation)
+        accumulation = int(training.gradient_accumulation)
         # A batch that is most of the file would leave too few steps to learn from.
-        most = max(1, min(fitting, _LARGEST_BATCH // passes, len(rows) // (8 * passes)))
-        return training.with_values({"batch_size": passes * 2 ** (most.bit_length() - 1)})
+        most = max(1, min(fitting, _LARGEST_BATCH // accumulation, len(rows) // (8 * accumulation)))
+        return training.with_values({"batch_size": accumulation * 2 ** (most.bit_length() - 1)})
     size = training.batch_size
-    passes = next(count for count in range(1, size + 1) if size % count == 0 and size // count <= fitting)
-    return training.with_values({"gradient_accumulation": passes})
+    accumulation = next(count for count in range(1, size + 1) if size % count == 0 and size // count <= fitting)
+    return training.with_values({"gradient_accumulation": accumulation})
 
 
-def _rows_that_fit(task: Task[Any], predictor: Predictor, rows: Encoded, training: Training, devices: int) -> int:
-    model, dtype = without_peft(predictor.model).train(), choose_precision(training)
+def _rows_that_fit(task: Task[Any], model: Model, rows: Encoded, training: Training, devices: int) -> int:
+    module, dtype = without_peft(model.module).train(), choose_precision(training)
 
     def kept_bytes(count: int) -> int:
         sizes = {}
@@ -51,22 +51,22 @@ def _rows_that_fit(task: Task[Any], predictor: Predictor, rows: Encoded, trainin
             return tensor.detach()
 
         with (
-            torch.autocast(predictor.device.type, dtype, enabled=dtype != torch.float32),
+            torch.autocast(model.device.type, dtype, enabled=dtype != torch.float32),
             torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor),
         ):
-            task.step(predictor, predictor.model, rows, np.full(count, rows.lengths.argmax()))
+            task.step(model, model.module, rows, np.full(count, rows.lengths.argmax()))
         return sum(sizes.values())
 
     try:
         if training.gradient_checkpointing:
-            model.activation_checkpointing_enable()
+            module.activation_checkpointing_enable()
         per_row = kept_bytes(2) - kept_bytes(1)
     except torch.OutOfMemoryError:
         return 0
     if training.gradient_checkpointing:
         # Only each layer's input is kept, and one layer at a time needs some thirty times that.
-        per_row += 30 * per_row // max(1, len(layers_of(model)))
-    learning = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+        per_row += 30 * per_row // max(1, len(layers_of(module)))
+    learning = sum(weight.numel() for weight in module.parameters() if weight.requires_grad)
     return max(0, free_bytes(devices) - _BYTES_PER_WEIGHT * learning) // (_MARGIN * max(per_row, 1))
 
 

@@ -8,52 +8,39 @@ from peft.tuners import lora
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from tunedock.errors import UserError
-from tunedock.recipe import Training
 from tunedock_serving.engine.linears import Linear, float_linear, has_kernels
 from tunedock_serving.machine import this_machine
+from tunedock_serving.patches import LoraParts, lora_parts, replace_forward, set_4bit_compute_dtype
 
-# Plain attention keeps a square of weights for each text, which past this length costs more than it saves.
-PLAIN_ATTENTION_TOKENS = 512
-
-
-def choose_precision(training: Training) -> torch.dtype:
-    if not torch.cuda.is_available():
-        native = has_kernels(torch.bfloat16) and training.precision == "auto"
-        return torch.bfloat16 if native or training.precision == "bfloat16" else torch.float32
-    # A T4 only emulates bfloat16, slowly.
-    native = torch.cuda.is_bf16_supported(including_emulation=False)
-    if training.precision == "bfloat16" and not native:
-        raise UserError("This GPU has no bfloat16. Set training.precision to auto.")
-    return torch.float32 if training.precision == "float32" else torch.bfloat16 if native else torch.float16
+# Eager attention saves each text's whole attention matrix, which past this length costs more than it saves.
+EAGER_ATTENTION_TOKENS = 512
 
 
 def speed_up(model: Any, dtype: torch.dtype, longest: int) -> None:
     """`model` is a transformers model that will run under autocast to `dtype`, on texts of up to `longest` tokens."""
     on_cpu = model.device.type == "cpu"
-    locked = [each for each in model.modules() if type(each) in (nn.Linear, Conv1D) and not each.weight.requires_grad]
+    frozen = [each for each in model.modules() if type(each) in (nn.Linear, Conv1D) and not each.weight.requires_grad]
     if dtype != torch.float32:
         # Autocast would otherwise convert each of these weights again in every pass.
-        for linear in locked:
+        for linear in frozen:
             linear.weight = nn.Parameter(linear.weight.to(dtype), requires_grad=False)
-    elif on_cpu and has_kernels(dtype) and 4 * sum(each.weight.nbytes for each in locked) < this_machine().memory:
-        for linear in locked:
+    elif on_cpu and has_kernels(dtype) and 4 * sum(each.weight.nbytes for each in frozen) < this_machine().memory:
+        for linear in frozen:
             weight = linear.weight.T if isinstance(linear, Conv1D) else linear.weight
             kernels = float_linear(weight, linear.bias, dtype), float_linear(weight.T, None, dtype)
-            linear.forward = partial(_LockedLinear.apply, *kernels)
+            replace_forward(linear, partial(_FrozenLinear.apply, *kernels))
     for module in model.modules():
         if (kind := type(module)) is lora.Linear:
-            module.forward = partial(_adapted, module, dtype)
+            replace_forward(module, partial(_lora_forward, lora_parts(module), dtype))
         elif kind is nn.Dropout and on_cpu:
-            module.forward = partial(_drop_in, module)
-        elif hasattr(module, "compute_dtype"):
-            module.compute_dtype = dtype
-    if on_cpu and longest <= PLAIN_ATTENTION_TOKENS:
+            replace_forward(module, partial(_dropout_forward, module))
+    set_4bit_compute_dtype(model, dtype)
+    if on_cpu and longest <= EAGER_ATTENTION_TOKENS:
         # On a processor, the fused kernel's backward pass is slow in 16 bits, and has no dropout.
         model.set_attn_implementation("eager")
 
 
-class _LockedLinear(torch.autograd.Function):
+class _FrozenLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, ahead: Linear, back: Linear, rows: Tensor) -> Tensor:
         context.back = back
@@ -64,16 +51,16 @@ class _LockedLinear(torch.autograd.Function):
         return None, None, context.back(gradient.contiguous())
 
 
-def _adapted(layer: Any, dtype: torch.dtype, states: Tensor) -> Tensor:
+def _lora_forward(layer: LoraParts, dtype: torch.dtype, states: Tensor) -> Tensor:
     """PEFT's sum, without its passes over the whole output to scale and convert it."""
     rows = states.flatten(0, -2).to(dtype)
-    down = layer.lora_A["default"](layer.lora_dropout["default"](rows))
-    up = layer.lora_B["default"].weight.T.to(dtype)
-    total: Tensor = layer.base_layer(rows).addmm_(down, up, alpha=layer.scaling["default"])
+    down = layer.a(layer.dropout(rows))
+    up = layer.b.weight.T.to(dtype)
+    total: Tensor = layer.base(rows).addmm_(down, up, alpha=layer.scaling)
     return total.view(*states.shape[:-1], -1)
 
 
-def _drop_in(module: nn.Dropout, values: Tensor) -> Tensor:
+def _dropout_forward(module: nn.Dropout, values: Tensor) -> Tensor:
     return drop(values, module.p if module.training else 0)
 
 

@@ -15,70 +15,80 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArgu
 
 from tunedock.errors import UserError
 from tunedock.recipe import Recipe, Training
-from tunedock_serving.predictors.base import Predictor
-from tunedock_training.fitting.batches import Passes
-from tunedock_training.fitting.checkpoints import WEIGHTS_FILE, Checkpoints, Fitted, load_trained
+from tunedock_serving.patches import CheckpointLoading
+from tunedock_serving.predictors import Model
+from tunedock_training.fitting.batches import MicroBatches
+from tunedock_training.fitting.checkpoints import Checkpoints
 from tunedock_training.fitting.progress import Progress
-from tunedock_training.fitting.speed import choose_precision
-from tunedock_training.schedule import learning_rate, steps_per_epoch
+from tunedock_training.fitting.schedule import learning_rate, steps_per_epoch
+from tunedock_training.models.checkpoints import RECENCY_BONUS, SELECTION_METRIC, WEIGHTS_FILE, Fitted, load_trained
+from tunedock_training.models.precision import choose_precision
+from tunedock_training.models.tokenization import Encoded
 from tunedock_training.tasks.base import Task
-from tunedock_training.tokenization import Encoded
 
 
-class _Trainer(Trainer):
+class _Arguments(TrainingArguments):
+    @property
+    def n_gpu(self) -> int:
+        """With several GPUs in view, Trainer would use DataParallel over all of them."""
+        return min(int(super().n_gpu), 1)
+
+
+class _Trainer(CheckpointLoading, Trainer):
     """A batch is only row numbers. The task makes tensors of them, and says what the loss is."""
 
     def __init__(
-        self, task: Task[Any], predictor: Predictor, passes: Passes, validation: Encoded | None, **options: Any
+        self, task: Task[Any], model: Model, micro_batches: MicroBatches, validation: Encoded | None, **options: Any
     ) -> None:
-        super().__init__(model=predictor.model, **options)
-        self._task, self._predictor, self._passes, self._validation = task, predictor, passes, validation
+        super().__init__(model=model.module, **options)
+        self._task, self._tuned, self._micro_batches, self._validation = task, model, micro_batches, validation
         self.loss_is_scaled_for_ga = True
 
     def get_train_dataloader(self) -> Any:
-        return self._passes
+        return self._micro_batches
 
-    def get_resumed_dataloader(self, passes: Any, done: int) -> Any:
-        return passes.after(done)
+    def get_resumed_dataloader(self, micro_batches: Any, done: int) -> Any:
+        return micro_batches.after(done)
 
     def num_examples(self, _: Any) -> int:
-        return len(self._passes.rows)
+        return len(self._micro_batches.rows)
 
     def floating_point_ops(self, _: Any) -> int:
         return 0
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Any:
-        return self._task.step(self._predictor, model, self._passes.rows, inputs["rows"])[0] * inputs["weight"]
+        return self._task.step(self._tuned, model, self._micro_batches.rows, inputs["rows"])[0] * inputs["weight"]
 
     @torch.no_grad()
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
-        rows, passes = self._validation, self._passes
+        rows, micro_batches = self._validation, self._micro_batches
         assert rows is not None
-        model: Any = self.model_wrapped if self.is_deepspeed_enabled else self.model
-        model.eval()
+        module: Any = self.model_wrapped if self.is_deepspeed_enabled else self.model
+        module.eval()
         order, size = rows.lengths.argsort(kind="stable"), self.args.per_device_train_batch_size
         batches = np.split(order, range(size, len(order), size))
-        # Under ZeRO-3 every device has to make as many passes as the others.
-        spare = [order[:1]] * (-len(batches) % passes.devices)
+        # Under ZeRO-3 every device has to make as many forward passes as the others.
+        spare = [order[:1]] * (-len(batches) % micro_batches.devices)
         results = []
-        for batch in [*batches, *spare][passes.rank :: passes.devices]:
-            loss, outputs = self._task.step(self._predictor, model, rows, batch)
+        for batch in [*batches, *spare][micro_batches.rank :: micro_batches.devices]:
+            loss, outputs = self._task.step(self._tuned, module, rows, batch)
             results.append((float(loss), outputs.float().cpu().numpy()))
-        if passes.devices > 1:
-            shares: list[Any] = [None] * passes.devices
+        if micro_batches.devices > 1:
+            shares: list[Any] = [None] * micro_batches.devices
             torch.distributed.all_gather_object(shares, results)
             results = [result for turn in zip(*shares, strict=True) for result in turn][: len(batches)]
         scores = {"loss": sum(loss for loss, _ in results) / int(rows.counts.sum())}
         if np.isfinite(scores["loss"]):
             scores |= self._task.judge(rows, np.concatenate([outputs for _, outputs in results])[order.argsort()])
         logs = {f"eval_{name}": value for name, value in scores.items()}
-        lead = self._task.head_start(len(rows)) * self.state.global_step / self.state.max_steps
-        self.log(logs | {"merit": self._task.merit(scores) if len(scores) > 1 else -np.inf, "lead": lead})
+        bonus = self._task.recency_bonus(len(rows)) * self.state.global_step / self.state.max_steps
+        metric = self._task.selection_metric(scores) if len(scores) > 1 else -np.inf
+        self.log(logs | {SELECTION_METRIC: metric, RECENCY_BONUS: bonus})
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, logs)
         return logs
 
     def save_model(self, output_dir: Any = None, _internal_call: bool = False) -> None:
-        weights = {name: weight for name, weight in self._predictor.model.named_parameters() if weight.requires_grad}
+        weights = {name: weight for name, weight in self._tuned.module.named_parameters() if weight.requires_grad}
         whole: Any = nullcontext()
         if self.is_deepspeed_enabled:
             from deepspeed import zero
@@ -90,13 +100,13 @@ class _Trainer(Trainer):
                 copies = {name: weight.detach().to("cpu", copy=True).contiguous() for name, weight in weights.items()}
                 save_file(copies, Path(output_dir, WEIGHTS_FILE))
 
-    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        load_trained(self.model, Path(resume_from_checkpoint))
+    def load_weights(self, checkpoint: Path) -> None:
+        load_trained(self.model, checkpoint)
 
 
 def fit(
     task: Task[Any],
-    predictor: Predictor,
+    model: Model,
     train: Encoded,
     validation: Encoded | None,
     recipe: Recipe,
@@ -109,7 +119,7 @@ def fit(
     training = recipe.training
     arguments = _arguments(recipe, steps, folder)
     interval = min(steps_per_epoch(training, len(train)), -(-arguments.max_steps // fewest_checks))
-    passes = Passes(
+    micro_batches = MicroBatches(
         train,
         int(training.batch_size),
         int(training.gradient_accumulation),
@@ -119,12 +129,12 @@ def fit(
     )
     checkpoints = Checkpoints(folder, interval, training.checkpoint_seconds, validates=validation is not None)
     trainer = _Trainer(
-        task, predictor, passes, validation, args=arguments, callbacks=[checkpoints, Progress(), *callbacks]
+        task, model, micro_batches, validation, args=arguments, callbacks=[checkpoints, Progress(), *callbacks]
     )
     trainer.remove_callback(PrinterCallback)
-    if passes.rank:
+    if micro_batches.rank:
         # Or every device would drop out the same units.
-        torch.manual_seed(training.seed + passes.rank)
+        torch.manual_seed(training.seed + micro_batches.rank)
     so_far = Fitted.read(folder)
     try:
         trainer.train(resume_from_checkpoint=str(folder / f"checkpoint-{so_far.step}") if so_far else None)
@@ -143,7 +153,7 @@ def fit(
 def _arguments(recipe: Recipe, steps: int, folder: Path) -> TrainingArguments:
     training, dtype, on_cpu = recipe.training, choose_precision(recipe.training), not torch.cuda.is_available()
     devices = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
-    arguments = TrainingArguments(
+    return _Arguments(
         output_dir=str(folder),
         max_steps=steps,
         per_device_train_batch_size=-(-int(training.batch_size) // (int(training.gradient_accumulation) * devices)),
@@ -167,9 +177,6 @@ def _arguments(recipe: Recipe, steps: int, folder: Path) -> TrainingArguments:
         ddp_find_unused_parameters=training.method == "full",
         deepspeed=_deepspeed_settings(training),
     )
-    # With several GPUs in view, Trainer would copy the model to all of them in every pass.
-    arguments._n_gpu = min(arguments.n_gpu, 1)
-    return arguments
 
 
 def _deepspeed_settings(training: Training) -> dict[str, Any] | None:

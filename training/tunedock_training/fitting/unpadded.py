@@ -1,4 +1,4 @@
-"""For processors: the layers of BERT and its kin, on a batch's tokens laid end to end.
+"""For processors: the layers of BERT-style encoders, on a batch's tokens laid end to end.
 
 Batches of like length would have no padding either, but models learn less from them than from random ones.
 """
@@ -11,32 +11,33 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tunedock_serving.engine.architectures import PARTS, Parts, layers_of
+from tunedock_serving.engine.architectures import LAYER_PATHS, LayerPaths, layers_of
 from tunedock_serving.engine.packed import filler_rows
+from tunedock_serving.patches import replace_forward
 from tunedock_training.fitting.speed import drop
 
 
-def leave_out_padding(model: Any, locked: int, *, first_only: bool) -> None:
-    """States are padded again after the `locked` layers and after the last, which with `first_only` gives one token."""
-    layers, parts = layers_of(model), PARTS[model.config.model_type]
+def leave_out_padding(model: Any, frozen: int, *, cls_only: bool) -> None:
+    """States are padded again after the `frozen` layers and after the last, which with `cls_only` gives one token."""
+    layers, paths = layers_of(model), LAYER_PATHS[model.config.model_type]
     for at, layer in enumerate(layers, 1):
         is_last = at == len(layers)
-        layer.forward = partial(_forward, layer, parts, first_only and is_last, is_last or at == locked)
+        replace_forward(layer, partial(_forward, layer, paths, cls_only and is_last, is_last or at == frozen))
 
-    latest: dict[str, _Texts] = {}
+    latest: dict[str, _PackedLayout] = {}
 
     def note_texts(_: nn.Module, __: Sequence[Any], options: dict[str, Any]) -> None:
-        latest["texts"] = _Texts(options["attention_mask"], model.config.num_attention_heads)
+        latest["texts"] = _PackedLayout(options["attention_mask"], model.config.num_attention_heads)
 
     def add_texts(_: nn.Module, arguments: Sequence[Any], options: dict[str, Any]) -> Any:
         # As an argument, it is still this batch's when gradient checkpointing runs a layer again.
         return arguments, options | latest
 
     model.base_model.register_forward_pre_hook(note_texts, with_kwargs=True)
-    getattr(model.base_model, parts.stack).register_forward_pre_hook(add_texts, with_kwargs=True)
+    getattr(model.base_model, paths.stack).register_forward_pre_hook(add_texts, with_kwargs=True)
 
 
-class _Texts:
+class _PackedLayout:
     """Between a batch padded on the right, and rows of its real tokens."""
 
     def __init__(self, mask: Tensor, heads: int) -> None:
@@ -89,22 +90,30 @@ def pack(lengths: list[int], width: int) -> list[int]:
 
 
 def _forward(
-    layer: nn.Module, parts: Parts, first_only: bool, pads: bool, states: Tensor, *rest: Any, texts: _Texts, **_: Any
+    layer: nn.Module,
+    paths: LayerPaths,
+    cls_only: bool,
+    pads: bool,
+    states: Tensor,
+    *rest: Any,
+    texts: _PackedLayout,
+    **_: Any,
 ) -> Tensor | tuple[Tensor]:
     def through(path: str | None, values: Tensor) -> Tensor:
         return attrgetter(path)(layer)(values) if path else values
 
     rows = texts.unpadded(states) if states.dim() == 3 else states
     inputs = rows.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else rows
-    queries, keys, values = (through(path, inputs) for path in (parts.query, parts.key, parts.value))
-    dropout = attrgetter(parts.attention_dropout)(layer)
+    queries, keys, values = (through(path, inputs) for path in (paths.query, paths.key, paths.value))
+    dropout = attrgetter(paths.attention_dropout)(layer)
     attended = texts.attend(
-        queries, keys, values, dropout.p * dropout.training, rest[1] if parts.position_bias else None
+        queries, keys, values, dropout.p * dropout.training, rest[1] if paths.position_bias else None
     )
-    if first_only:
+    if cls_only:
         rows, attended = rows[texts.firsts], attended[texts.firsts]
-    rows = through(parts.first_norm, through(parts.mix_dropout, through(parts.mix, attended)) + rows)
-    widened = through(parts.activation, through(parts.widen, rows))
-    rows = through(parts.second_norm, through(parts.narrow_dropout, through(parts.narrow, widened)) + rows)
-    rows = rows[:, None] if first_only else texts.padded(rows) if pads else rows
-    return (rows,) if parts.position_bias else rows
+    projected = through(paths.attention_output_dropout, through(paths.attention_output, attended))
+    rows = through(paths.attention_norm, projected + rows)
+    intermediate = through(paths.activation, through(paths.up_projection, rows))
+    rows = through(paths.mlp_norm, through(paths.mlp_dropout, through(paths.down_projection, intermediate)) + rows)
+    rows = rows[:, None] if cls_only else texts.padded(rows) if pads else rows
+    return (rows,) if paths.position_bias else rows

@@ -1,1 +1,1 @@
-"""What each task adds to the shared path from a recipe to an archive."""
+"""All that differs between tasks in training. `data.py` and `base.py` give their shape, and each has a folder."""

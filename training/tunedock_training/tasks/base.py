@@ -1,146 +1,147 @@
-"""The shape of a task."""
+"""The half of a task that needs torch: its model, loss, scores, gate rule and part of the report."""
 
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tunedock.errors import UserError
 from tunedock.manifest import Manifest
-from tunedock.recipe import Layout, Recipe, Training
-from tunedock_serving.predictors.base import Predictor, Values
+from tunedock.recipe import Layout, Prompts, Training
+from tunedock.tasks import get_task
+from tunedock_serving.engine.grouping import group_by_length
+from tunedock_serving.engine.linears import speed_up_linears
+from tunedock_serving.predictors import Model, Predictor, predictor_class
+from tunedock_serving.predictors.base import Values
 from tunedock_serving.protocol import Result
-from tunedock_training.base_model import BaseModel
-from tunedock_training.fitting.checkpoints import Fits
-from tunedock_training.tokenization import Encoded, TokenIds
+from tunedock_training.data.columns import Row
+from tunedock_training.data.roles import Columns
+from tunedock_training.data.tables import joined_cells
+from tunedock_training.evidence.checks import Check
+from tunedock_training.evidence.report import Findings, Scores
+from tunedock_training.models.base_model import BaseModel
+from tunedock_training.models.checkpoints import Fits
+from tunedock_training.models.tokenization import Encoded, TokenIds
+from tunedock_training.tasks.data import R, TaskData
 
 ROWS_AT_ONCE = 2048
 """Enough rows to find batches of like length, and few enough to keep memory flat."""
 
-LEAST_ROWS = {"classification": 200, "embedding": 50, "generation": 20}
-"""For the gate. Fewer labels cannot show half a point. A vector or a text's tokens are many measurements each."""
-
-Scores = dict[str, float]
-
-
-class Rows(Protocol):
-    @property
-    def texts(self) -> Sequence[str]:
-        """Every text on which two models should be compared."""
-
-    @property
-    def keys(self) -> NDArray[np.uint64]:
-        """Equal for rows that must not be both trained and validated on."""
-
-    @property
-    def lines(self) -> NDArray[np.int64]: ...
-
-    def take(self, which: NDArray[np.bool_]) -> Self: ...
-
-    def __len__(self) -> int: ...
-
-
-R = TypeVar("R", bound=Rows)
-
 
 class Task(ABC, Generic[R]):
-    """An instance holds a recipe's rows, and trains on them. The class methods are for a model that is trained."""
+    """An instance trains on a recipe's rows. The class methods are for a model that is trained."""
 
-    train: R
-    """What the finished model learns from."""
-    validation: R
-    """What its scores come from."""
-    folds: Sequence[tuple[R, R]]
-    """For each fit that is validated, its rows and those held out of it."""
-    refits = False
-    """Whether the folds only give scores, and a last fit learns from the held-out rows too."""
-    layout: Layout
-    labels: Sequence[str] = ()
-    left_out: Sequence[str]
-    """The file's columns of text that are not used."""
+    gate_rows: ClassVar[int]
+    """The fewest texts on which the gate can judge a faster precision."""
+    gate_takes_bare_texts: ClassVar[bool] = False
+    """Whether `package --data` can be a file with no column of labels."""
     reads_first_token = False
     """Whether the model's head reads nothing else of the last layer."""
     spare_padding: float = math.inf
-    """A batch goes through the model in parts, wherever a part would save more than this many tokens of padding."""
+    """A micro-batch is split by length wherever that would save more than this many tokens of padding."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+    def __init__(self, data: TaskData[R]) -> None:
+        self.data, self.recipe = data, data.recipe
+        self.train, self.validation, self.folds = data.train, data.validation, data.folds
+        if not data.refits:
+            self.validation = not_learnt(data.validation, data.train)
+            self.folds = [(self.train, self.validation)]
+
+    # Fitting
 
     @abstractmethod
-    def untrained(self, base: BaseModel, training: Training) -> Predictor:
-        """Its model has the weights that will learn, as they start out."""
+    def untrained(self, base: BaseModel, training: Training) -> Model:
+        """It has the weights that will learn, as they start out."""
 
-    def check_passes(self, rows_in_a_pass: int) -> None:
-        """Refuses passes too small to learn from."""
+    def check_micro_batch(self, size: int) -> None:
+        """Refuses one too small to learn from."""
 
     @abstractmethod
-    def encode(self, predictor: Predictor, rows: R) -> Encoded: ...
+    def encode(self, model: Model, rows: R) -> Encoded: ...
 
-    def begin(self, predictor: Predictor, parts: Sequence[R]) -> Encoded | None:
+    def begin(self, model: Model, parts: Sequence[R]) -> Encoded | None:
         """Sets any starting weights that depend on a fit's rows, and may give more rows to learn from."""
         return None
 
     @abstractmethod
-    def step(self, predictor: Predictor, model: Any, rows: Encoded, batch: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
-        """The batch's summed loss, and an output for each row. `model` may be a wrapper that shares gradients."""
+    def step(self, model: Model, module: Any, rows: Encoded, batch: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
+        """The batch's summed loss, and an output for each row. `module` is the model's, perhaps in DDP's wrapper."""
 
     def in_parts(self, column: TokenIds, batch: NDArray[np.intp], run: Callable[[NDArray[np.intp]], Tensor]) -> Tensor:
         """What `run` gives for each row of the batch."""
-        parts = split_by_length(column.lengths[batch], self.spare_padding)
+        parts = list(group_by_length(column.lengths[batch], self.spare_padding))
         return torch.cat([run(batch[part]) for part in parts])[np.concatenate(parts).argsort()]
 
     @abstractmethod
     def judge(self, rows: Encoded, outputs: Values) -> Scores:
         """Scores from the outputs of `step`."""
 
-    @abstractmethod
-    def merit(self, scores: Scores) -> float:
+    def selection_metric(self, scores: Scores) -> float:
         """Higher for a better checkpoint or trial. `scores` includes the loss."""
+        return -scores["loss"]
 
-    def head_start(self, validation_rows: int) -> float:
-        """How much `merit` the last checkpoint gets over the first, so that the luck of two rows does not choose."""
-        return 2 / validation_rows
+    def recency_bonus(self, validation_rows: int) -> float:
+        """What the last checkpoint gets over the first in that metric, so that the luck of two rows does not choose."""
+        return 0
 
-    def baseline(self, untrained: Predictor) -> Scores:
-        """What the trained model has to beat."""
-        return self.score(untrained, self.validation)[0]
+    # The finished run
 
-    def frozen_baseline(self, untrained: Predictor) -> Scores:
+    def baseline(self, untrained: Model) -> Scores:
+        """What the trained model has to beat. It is not trained afterwards."""
+        speed_up_linears(untrained.module)
+        return self.validate(untrained)
+
+    def frozen_baseline(self, untrained: Model) -> Scores:
         """The scores of a linear model on the base model's vectors, where that makes sense."""
         return {}
 
-    def conclude(self, predictor: Predictor, fits: Fits) -> tuple[Scores, dict[str, Any]]:
-        """Leaves `predictor` as the finished model. Gives the held-out scores, and this task's part of the report."""
-        fits.folds[0].load_best(predictor.model)
-        found = self.describe(predictor)
+    def conclude(self, model: Model, fits: Fits) -> Findings:
+        """Leaves `model` as the finished one."""
+        fits.folds[0].load_best(model.module)
+        findings = self.describe(model)
         if fits.refitted is not None:
-            fits.refitted.load_best(predictor.model)
-        return found
+            fits.refitted.load_best(model.module)
+        return findings
 
-    def describe(self, predictor: Predictor) -> tuple[Scores, dict[str, Any]]:
-        return self.score(predictor, self.validation)[0], {}
+    def describe(self, model: Model) -> Findings:
+        return Findings(self.validate(model))
+
+    def validate(self, model: Model) -> Scores:
+        return self.score(reference_predictor(model), self.validation)[0]
+
+    def warn_if_no_better(self, scores: Scores, baseline: Scores) -> list[str]:
+        name = next(iter(scores))
+        if get_task(self.recipe.task).scores[name].is_worse(baseline[name], scores[name]):
+            return []
+        return [
+            f"This model does no better than its base model: its {name} is {scores[name]:.3f} against "
+            f"{baseline[name]:.3f}. Check the columns, add rows, or lower training.learning_rate."
+        ]
 
     def unseen_texts(self, held_out_rows: int) -> list[str]:
         """Texts that were not trained on, for the gate to use beside that many held-out rows."""
         return []
 
-    @abstractmethod
-    def saved_rows(self) -> Iterator[dict[str, Any]]:
-        """The validation rows, as `read_saved` takes them."""
+    # A model that was trained elsewhere
 
     @classmethod
-    @abstractmethod
-    def read_saved(cls, manifest: Manifest, path: Path) -> R: ...
+    def recognises(cls, base: BaseModel) -> bool:
+        """Whether a published model is evidently for this task."""
+        return False
 
     @classmethod
-    @abstractmethod
-    def read(cls, manifest: Manifest, path: Path, overrides: Mapping[str, Any]) -> R: ...
+    def open_published(cls, base: BaseModel, prompts: Prompts | None) -> Model:
+        """To be served as it is, and so with all that its own library would apply."""
+        raise UserError(f"This task cannot take {base.name} as it is. Name it as base_model in a recipe, and train it.")
+
+    # evaluate, predict and compare
 
     @classmethod
     @abstractmethod
@@ -148,9 +149,46 @@ class Task(ABC, Generic[R]):
         """Also the predictor's outputs for `rows.texts`, if scoring took those."""
 
     @classmethod
+    def input_reader(cls, predictor: Predictor, path: Path, layout: Layout, column: Columns) -> Callable[[Row], Any]:
+        """From a row of a file to what the predictor takes, which is empty for a row with nothing to answer."""
+        return lambda row: joined_cells(path, row.line, row.values)
+
+    @classmethod
     @abstractmethod
     def answer_cells(cls, manifest: Manifest, result: Result) -> dict[str, Any]:
         """The columns that `predict` adds to a row. They are the same for every result, even an empty one."""
+
+    @classmethod
+    def compare(
+        cls, models: Sequence[Predictor], path: Path, overrides: Mapping[str, Any], score: str, out: Path | None
+    ) -> dict[str, Any] | None:
+        """Whether the second model is better than the first. None if the task has no such test."""
+        return None
+
+    # The gate
+
+    @classmethod
+    @abstractmethod
+    def check_outputs(cls, manifest: Manifest, exact: Values, outputs: Values) -> Check:
+        """Whether a faster precision's outputs are near enough to float32's."""
+
+    @classmethod
+    @abstractmethod
+    def check_scores(cls, exact: Scores, scores: Scores) -> list[Check]:
+        """Whether its scores are."""
+
+    @classmethod
+    def label_agreement(cls, manifest: Manifest, first: Values, second: Values) -> float | None:
+        return None
+
+    @classmethod
+    def release_note(cls, manifest: Manifest) -> str | None:
+        """What `package` tells the user about calling the model."""
+        return None
+
+
+def reference_predictor(model: Model) -> Predictor:
+    return predictor_class(model.manifest)(model)
 
 
 def not_learnt(validation: R, train: R) -> R:
@@ -160,17 +198,6 @@ def not_learnt(validation: R, train: R) -> R:
         fate = "which flatters the scores" if learnt.all() else "and are left out of the scores"
         print(f"{learnt.sum()} validation rows are also trained on, {fate}.", file=sys.stderr)
     return validation if learnt.all() or not learnt.any() else validation.take(~learnt)
-
-
-def split_by_length(lengths: NDArray[np.intp], spare_padding: float) -> list[NDArray[np.intp]]:
-    """Positions in parts of like length. A part is cut where that saves the most padding, until it saves too little."""
-
-    def split(order: NDArray[np.intp]) -> list[NDArray[np.intp]]:
-        saved = (lengths[order[-1]] - lengths[order]) * np.arange(1, len(order) + 1)
-        cut = int(saved.argmax()) + 1
-        return [order] if saved[cut - 1] <= spare_padding else split(order[:cut]) + split(order[cut:])
-
-    return split(lengths.argsort(kind="stable"))
 
 
 def run_texts(predictor: Predictor, texts: Sequence[str], **options: Any) -> Values:

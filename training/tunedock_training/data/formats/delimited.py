@@ -14,7 +14,7 @@ from tunedock_training.data.columns import (
     Wanted,
     distinct_names,
     find_columns,
-    header_merit,
+    header_score,
     is_numbered,
     option,
 )
@@ -115,7 +115,7 @@ def _find_header(sample: list[str], delimiter: str | None, wanted: Wanted) -> _S
 
     def merit(shape: _Shape) -> tuple[int, int, int]:
         # An unusual delimiter has to be proved by the names, or any address in a text would be one.
-        proved = header_merit(shape.header, wanted)
+        proved = header_score(shape.header, wanted)
         if not wanted:
             # With no names to go by, a text with a semicolon in a file of one column would pass for the header.
             below = [len(cells) > 1 for cells in _split(sample[shape.lines_above :], shape.delimiter) if cells]

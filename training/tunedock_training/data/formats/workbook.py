@@ -22,7 +22,7 @@ from tunedock_training.data.columns import (
     distinct_names,
     find_columns,
     fold,
-    header_merit,
+    header_score,
     is_numbered,
     option,
 )
@@ -90,7 +90,7 @@ def _rows(book: _Workbook, sheet: str | None, wanted: Wanted) -> Iterator[Row]:
     if numbered := is_numbered(wanted):
         above, header = 0, [str(position) for position in range(max(len(cells) for _, cells in sample))]
     else:
-        above, header = max(sample, key=lambda each: header_merit(each[1], wanted))
+        above, header = max(sample, key=lambda each: header_score(each[1], wanted))
     advice = ", or give its number from 0 if there is no header"
     positions = find_columns(f"{book.source}, sheet {title!r},", header, wanted, advice)
     names = distinct_names(header)
@@ -111,7 +111,7 @@ def _choose_sheet(book: _Workbook, named: str | None, wanted: Wanted) -> tuple[s
     if not samples:
         raise UserError(f"{book.source} is empty. Add rows to it.")
     names = [] if is_numbered(wanted) else wanted
-    merits = {title: max(header_merit(cells, names) for _, cells in rows) for title, rows in samples.items()}
+    merits = {title: max(header_score(cells, names) for _, cells in rows) for title, rows in samples.items()}
     best = [title for title, merit in merits.items() if merit == max(merits.values())]
     if len(best) > 1 and merits[best[0]] >= 2 * len(names):
         raise UserError(f"{book.source} has rows on each of the sheets {best}. Name one with {option('sheet')}.")

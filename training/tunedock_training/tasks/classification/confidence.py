@@ -13,12 +13,14 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from tunedock.manifest import Confidence, Scope
 from tunedock_serving.engine.linears import speed_up_linears
-from tunedock_serving.predictors import Classifier
+from tunedock_serving.predictors import Model
 from tunedock_serving.predictors.base import Values
+from tunedock_serving.predictors.cosine_head import CosineHead
+from tunedock_serving.predictors.decisions import DecisionRule
 from tunedock_training.data.examples import LabelledRows
 from tunedock_training.evidence.metrics import true_marks
 from tunedock_training.evidence.thresholds import tune_thresholds
-from tunedock_training.methods import without_peft
+from tunedock_training.models.methods import without_peft
 from tunedock_training.tasks.classification.heads import output_layer
 from tunedock_training.tasks.classification.scoring import Answers
 
@@ -33,7 +35,7 @@ _LEAST_SPREADS = (0.5, 0.02)
 
 
 def calibrate(
-    classifier: Classifier, rows: LabelledRows, evidence: Tensor, accuracy: float | None
+    classifier: Model, rows: LabelledRows, evidence: Tensor, accuracy: float | None
 ) -> tuple[Answers, list[str]]:
     """Sets the classifier's temperature, thresholds and confidence. Gives its answers to `rows`, and any warnings."""
     multi_label = classifier.manifest.thresholds is not None
@@ -47,8 +49,8 @@ def calibrate(
     evidence = torch.column_stack([logits, evidence[:, -1]])
 
     def answers(**facts: Any) -> Answers:
-        classifier.manifest = classifier.manifest.model_copy(update=facts)
-        return Answers.of(classifier, rows, classifier.outputs(evidence).numpy())
+        classifier.update_manifest(**facts)
+        return Answers.of(classifier.manifest, rows, DecisionRule(classifier.manifest).outputs(evidence).numpy())
 
     plain = answers(thresholds=tune_thresholds(truth, logits.sigmoid().numpy()) if multi_label else None)
     signs = torch.column_stack([logits.amax(1), evidence[:, -1]]).double().numpy()
@@ -74,10 +76,12 @@ def fit_temperature(logits: Tensor, truth: Tensor, *, multi_label: bool) -> floa
 
 
 @torch.no_grad()
-def apply_temperature(classifier: Classifier, temperature: float) -> None:
+def apply_temperature(classifier: Model, temperature: float) -> None:
     """In the weights themselves, so that transformers gives the same scores for a model with its own head."""
-    layer = output_layer(without_peft(classifier.model)) if classifier.head is None else classifier.head
-    for values in (layer.weight if classifier.head is None else classifier.head.scale, layer.bias):
+    layer = (
+        classifier.head if isinstance(classifier.head, CosineHead) else output_layer(without_peft(classifier.module))
+    )
+    for values in (layer.scale if isinstance(layer, CosineHead) else layer.weight, layer.bias):
         if values is not None:
             values /= temperature
     # Packed copies of the weights were made when they were loaded.

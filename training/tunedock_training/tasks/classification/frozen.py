@@ -9,17 +9,18 @@ import torch
 from numpy.typing import NDArray
 
 from tunedock.manifest import Embedding, Manifest
-from tunedock_serving.predictors import Embedder
+from tunedock_serving.predictors import FastPath, Model
 from tunedock_serving.predictors.base import Values
+from tunedock_serving.predictors.embedding import Embedder
 from tunedock_serving.predictors.loading import load_backbone, load_tokenizer
-from tunedock_training.base_model import BaseModel
-from tunedock_training.data.dataset import strata_of
 from tunedock_training.data.examples import LabelledRows
 from tunedock_training.data.split import deal_folds
 from tunedock_training.evidence.metrics import Marks
-from tunedock_training.sentence_models import read_pooling
+from tunedock_training.models.base_model import BaseModel
+from tunedock_training.models.sentence_models import read_pooling
+from tunedock_training.models.tokenization import agree_on_padding
 from tunedock_training.tasks.base import run_texts
-from tunedock_training.tokenization import agree_on_padding
+from tunedock_training.tasks.classification.dataset import strata_of
 
 MOST_ROWS = 4096
 _FEWEST_ROWS_A_LABEL = 4
@@ -30,7 +31,7 @@ class FrozenVectors:
 
     def __init__(self, base: BaseModel, manifest: Manifest, dtype: torch.dtype) -> None:
         settings = Embedding(pooling=read_pooling(base.folder)[:1], normalize=False)
-        self._manifest = manifest.model_copy(update={"task": "embedding", "embedding": settings})
+        self._manifest = manifest.model_copy(update={"embedding": settings})
         self._base, self._dtype = base, dtype
         self._known: dict[str, Values] = {}
 
@@ -41,11 +42,10 @@ class FrozenVectors:
 
     def _load(self) -> Embedder:
         folder = self._base.folder
-        embedder = Embedder(load_backbone(folder), load_tokenizer(folder), self._manifest)
-        agree_on_padding(embedder.model, embedder.tokenizer)
-        if embedder.device.type == "cpu":
-            embedder.accelerate("bfloat16" if self._dtype == torch.bfloat16 else "float32", "cpu", folder)
-        return embedder
+        model = Model(load_backbone(folder), load_tokenizer(folder), self._manifest)
+        agree_on_padding(model.module, model.tokenizer)
+        fast = FastPath("bfloat16" if self._dtype == torch.bfloat16 else "float32", "cpu", folder)
+        return Embedder(model, fast if model.device.type == "cpu" else None)
 
 
 def sample(rows: LabelledRows) -> LabelledRows:

@@ -1,25 +1,27 @@
 """The model that a classifier starts as, with transformers' own head or with a cosine head."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import AutoModelForSequenceClassification
 from transformers.utils.generic import ModelOutput
 
 from tunedock.manifest import Manifest
 from tunedock.recipe import Training
-from tunedock_serving.predictors import Classifier
+from tunedock_serving.predictors import Model
 from tunedock_serving.predictors.cosine_head import CosineHead
 from tunedock_serving.predictors.loading import load_config, load_weights, require_all
 from tunedock_serving.predictors.pooling import pool
-from tunedock_training.base_model import BaseModel
-from tunedock_training.data.dataset import Dataset, is_scarce
 from tunedock_training.data.examples import LabelledRows
 from tunedock_training.data.labels import label_key
-from tunedock_training.sentence_models import architecture_of
+from tunedock_training.models.base_model import BaseModel
+from tunedock_training.models.published import model_labels
+from tunedock_training.models.sentence_models import architecture_of
+from tunedock_training.tasks.classification.dataset import Dataset, is_scarce
 
 _MULTI_LABEL_SCALE = 12.0
 
@@ -27,10 +29,6 @@ _MULTI_LABEL_SCALE = 12.0
 def cosine_scale(manifest: Manifest) -> float:
     """From a cosine to a logit, in training. A low one keeps every row pulling, and more labels need a higher one."""
     return 1 + 3 * math.log(len(manifest.labels)) if manifest.thresholds is None else _MULTI_LABEL_SCALE
-
-
-def model_labels(config: Any) -> list[str]:
-    return [str(config.id2label[index]) for index in range(config.num_labels)]
 
 
 def takes_cosine_head(base: BaseModel, dataset: Dataset, training: Training) -> bool:
@@ -52,7 +50,7 @@ def with_own_head(base: BaseModel, dataset: Dataset) -> tuple[Any, list[str]]:
     config.id2label = dict(enumerate(labels))
     config.label2id = {label: index for index, label in config.id2label.items()}
     config.problem_type = "multi_label_classification" if multi_label else "single_label_classification"
-    model, new_weights = load_weights(Classifier.model_class, base.folder, config=config)
+    model, new_weights = load_weights(AutoModelForSequenceClassification, base.folder, config=config)
     inside = f"{model.base_model_prefix}."
     require_all([name for name in new_weights if name.startswith(inside) and ".pooler." not in name], base.folder)
     if not keeps_head:
@@ -83,9 +81,9 @@ class _Outputs(ModelOutput):
     logits: Tensor | None = None
 
 
-def mount_cosine_head(classifier: Classifier) -> None:
+def mount_cosine_head(classifier: Model) -> None:
     """Makes a new head part of the model, as the optimizer, DDP and ZeRO need, and has the model give its logits."""
-    model, pooling = classifier.model, classifier.manifest.pooling or "mean"
+    model, pooling = classifier.module, classifier.manifest.pooling or "mean"
     with torch.no_grad():
         ids = torch.zeros(1, 2, dtype=torch.long, device=classifier.device)
         width = model(input_ids=ids, attention_mask=ids + 1).last_hidden_state.shape[-1]
@@ -100,12 +98,22 @@ def mount_cosine_head(classifier: Classifier) -> None:
     model.logits_hook = model.register_forward_hook(add_logits, with_kwargs=True)
 
 
-def unmount_cosine_head(classifier: Classifier) -> None:
+def unmount_cosine_head(classifier: Model) -> None:
     """The head is saved in a file of its own."""
     if classifier.head is not None:
-        classifier.model.logits_hook.remove()
-        del classifier.model.cosine_head
+        classifier.module.logits_hook.remove()
+        del classifier.module.cosine_head
 
 
 def _has_labels(config: Any, labels: Sequence[str]) -> bool:
     return sorted(map(label_key, model_labels(config))) == sorted(map(label_key, labels))
+
+
+def class_weights(dataset: Dataset, labels: Sequence[str], asked: str | Mapping[str, float] | None) -> Tensor | None:
+    if isinstance(asked, Mapping):
+        given = {label_key(label): weight for label, weight in asked.items()}
+        return torch.tensor([given.get(label_key(label), 1.0) for label in labels])
+    if asked is None:
+        return None
+    rates = label_rates(dataset.train, labels)
+    return (1 - rates).clamp(min=1e-4) / rates if dataset.source.multi_label else 1 / (len(labels) * rates)

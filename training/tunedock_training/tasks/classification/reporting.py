@@ -1,5 +1,6 @@
 """What a classifier's report says of its answers."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,19 +9,34 @@ from scipy.stats import binomtest
 
 from tunedock_training.evidence.charts import Chart, line_chart
 from tunedock_training.evidence.metrics import Marks, Tally
+from tunedock_training.evidence.report import Findings
 from tunedock_training.tasks.classification.scoring import Answers
 
 _MISTAKES = 25
 _LARGEST_MATRIX = 100
+_TITLES = {
+    "share_answered": "Share answered",
+    "answered_accuracy": "Accuracy of those answered",
+    "out_of_scope_recall": "Out of scope, caught",
+    "in_scope_accuracy": "In scope, answered rightly",
+    "out_of_scope_auroc": "Out of scope, AUROC",
+}
 
 
-def describe_answers(answers: Answers) -> dict[str, Any]:
+def describe_answers(answers: Answers, warnings: list[str]) -> Findings:
+    titles = _TITLES | ({"accuracy": "All labels right"} if answers.multi_label else {})
+    section = Path(__file__).with_name("report_section.html")
+    return Findings(answers.scores(), section, _details(answers), warnings, titles, "majority baseline")
+
+
+def _details(answers: Answers) -> dict[str, Any]:
     truth, predicted = answers.truth[answers.in_scope], answers.predicted[answers.in_scope]
     tally, right = Tally.of(truth, predicted), answers.right[answers.in_scope]
     bins, error = calibration(answers.confidence, answers.right)
     reliable = [(given, right) for given, right, size in bins if size >= 5]
     return {
         "accuracy_range": binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson"),
+        "multi_label": answers.multi_label,
         "tally": tally,
         "precision": tally.precision(),
         "recall": tally.recall(),

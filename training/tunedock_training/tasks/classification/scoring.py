@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from tunedock.manifest import Manifest
-from tunedock_serving.predictors import Classifier
 from tunedock_serving.predictors.base import Values
+from tunedock_serving.predictors.decisions import DecisionRule
 from tunedock_training.data.examples import LabelledRows
 from tunedock_training.evidence import metrics
 
@@ -24,10 +24,9 @@ class Answers(NamedTuple):
     confidence: Values
 
     @classmethod
-    def of(cls, classifier: Classifier, rows: LabelledRows, outputs: Values) -> Self:
-        truth = metrics.true_marks(rows, classifier.manifest.labels)
-        made = (read(outputs) for read in (classifier.probabilities, classifier.decide, classifier.confidence))
-        return cls(classifier.manifest, rows, truth, *made)  # type: ignore[arg-type]
+    def of(cls, manifest: Manifest, rows: LabelledRows, outputs: Values) -> Self:
+        rule, truth = DecisionRule(manifest), metrics.true_marks(rows, manifest.labels)
+        return cls(manifest, rows, truth, rule.probabilities(outputs), rule.decide(outputs), rule.confidence(outputs))
 
     @property
     def multi_label(self) -> bool:

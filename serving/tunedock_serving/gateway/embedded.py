@@ -1,0 +1,52 @@
+"""The embedded generation engine: our scheduler, in a TorchServe worker that the gateway drives a step at a time."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import cast
+
+from tunedock_serving.gateway.engine import Delta, GenerationRequest
+from tunedock_serving.protocol import RequestError, Result, raise_failure
+
+Step = Callable[..., Awaitable[dict[str, Result]]]
+"""Calls `Worker.step`."""
+
+
+class EmbeddedEngine:
+    def __init__(self, step: Step, observe_batch_size: Callable[[int], None]) -> None:
+        self._step, self._observe_batch_size = step, observe_batch_size
+        self._keys = map(str, itertools.count())
+        self._new: dict[str, GenerationRequest] = {}
+        self._running: dict[str, asyncio.Queue[Result]] = {}
+        self._stepping: asyncio.Task[None] | None = None
+
+    async def generate(self, request: GenerationRequest) -> AsyncGenerator[Delta, None]:
+        key, deltas = next(self._keys), asyncio.Queue[Result]()
+        self._new[key], self._running[key] = request, deltas
+        if self._stepping is None or self._stepping.done():
+            self._stepping = asyncio.create_task(self._run())
+        try:
+            delta: Result = {}
+            while "finish_reason" not in delta:
+                raise_failure([delta := await deltas.get()])
+                yield cast(Delta, delta)
+        finally:
+            self._new.pop(key, None)
+            self._running.pop(key, None)
+
+    async def _run(self) -> None:
+        keys: list[str] = []
+        # One more step after the last request tells the worker to free what an aborted one left.
+        while self._running or keys:
+            keys, new, self._new = list(self._running), self._new, {}
+            if keys:
+                self._observe_batch_size(len(keys))
+            try:
+                deltas = await self._step(keep=keys, new=new)
+            except RequestError as error:
+                deltas = dict.fromkeys(keys, error.as_result())
+            for key, delta in deltas.items():
+                if key in self._running:
+                    self._running[key].put_nowait(delta)
+                    if "finish_reason" in delta or "error" in delta:
+                        del self._running[key]

@@ -1,0 +1,1 @@
+"""One module for each command. They only put the other folders' parts together."""

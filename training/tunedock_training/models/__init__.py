@@ -1,0 +1,1 @@
+"""Finding, loading and tokenizing for a transformers model, whatever its task."""

@@ -1,0 +1,56 @@
+"""The release gate: an archive has to answer as the trained model does, and each faster variant nearly so."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tunedock.errors import UserError
+from tunedock.manifest import Precision
+from tunedock.release import GateResult, Variant
+from tunedock_serving.engine.linears import has_kernels
+from tunedock_serving.predictors import VARIANT_TOLERANCE, FastPath, Model, Predictor, predictor_class
+from tunedock_serving.predictors.base import Values
+from tunedock_serving.predictors.model import default_device
+from tunedock_training.evidence.report import Scores
+from tunedock_training.release.sample import Sample
+from tunedock_training.tasks.registry import training_class
+
+
+def judge_archive(predictor: Predictor, trained: Values, packaged: Values) -> GateResult:
+    """Merging an adapter only reorders float32 sums, so a label can change only where two were tied."""
+    gap = predictor.distance(trained, packaged)
+    agreement = training_class(predictor.manifest.task).label_agreement(predictor.manifest, trained, packaged)
+    if not gap <= predictor.tolerance:
+        raise UserError(
+            f"The archive does not answer as the trained model does: on {len(trained)} texts, their outputs differ by "
+            f"up to {gap:.4g}, where the limit is {predictor.tolerance}. "
+            "Nothing was written. If the model has an adapter, train it with `method: full`, which needs no merge."
+        )
+    return GateResult(rows=len(trained), label_agreement=agreement, largest_probability_gap=round(gap, 6))
+
+
+def judge_variant(
+    precision: Precision, model: Model, folder: Path, sample: Sample, scores: Scores, outputs: Values
+) -> Variant:
+    """Runs the model from `folder` in one precision, against its float32 `scores` and `outputs` on the sample."""
+    manifest, task = model.manifest, training_class(model.manifest.task)
+    least = task.gate_rows
+    if len(sample) < least:
+        return Variant(
+            passed=False, reason=f"{len(sample)} texts are too few to tell; pass --data with {least} or more"
+        )
+    if precision == "int8" and not has_kernels(torch.int8):
+        return Variant(passed=False, reason="scoring it takes an x86 processor with AVX2")
+    fast = FastPath(precision, "cpu" if precision == "int8" else default_device(), folder)
+    predictor = predictor_class(manifest)(model, fast)
+    if not (gap := predictor.probe_gap()) <= VARIANT_TOLERANCE * 3 / 4:
+        return Variant(passed=False, reason=f"its answers to the probes are off by {gap:.3g}")
+    own_scores, own_outputs = sample.run(predictor)
+    if not np.isfinite(own_outputs).all():
+        return Variant(passed=False, reason="its numbers overflow")
+    checks = [task.check_outputs(manifest, outputs, own_outputs)]
+    checks += task.check_scores(scores, own_scores) if len(sample.rows) >= least else []
+    return Variant(
+        passed=all(passed for passed, _ in checks), reason="; ".join(text for _, text in checks), scores=own_scores
+    )

@@ -1,0 +1,1 @@
+"""Run folders: claiming, recording, tracking and opening them."""

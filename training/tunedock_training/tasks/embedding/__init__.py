@@ -1,0 +1,1 @@
+"""Embeddings: their files, prompts, losses and scores."""

@@ -1,0 +1,1 @@
+"""Generation: its files, chat formats, loss and scores."""
