@@ -1,7 +1,7 @@
 BIN := .venv/bin
 INPUTS := pyproject.toml constraints.txt scripts/install.sh
 
-.PHONY: install demo lint test test-distributed test-cluster
+.PHONY: install demo lint test test-distributed test-cluster check-gpu
 
 install: .venv/.train,infra
 
@@ -23,6 +23,10 @@ test-distributed: .venv/.dev,deepspeed,ray
 # Needs root: it runs real pods, in namespaces of its own.
 test-cluster: .venv/.dev
 	tests/cluster/run.sh $(ARGS)
+
+# Installs nothing, so that it also runs in any environment that has a GPU and the libraries.
+check-gpu:
+	PYTHONPATH=.:training:serving:$$PYTHONPATH $(or $(wildcard $(BIN)/python),python3) -m benchmarks.gpu $(ARGS)
 
 # Each stamp is named after the extras that it stands for.
 .venv/.%: $(INPUTS)

@@ -5,7 +5,7 @@ SCRIPT = """
 import sys
 asked = []
 sys.addaudithook(lambda event, details: event in ("socket.connect", "socket.getaddrinfo") and asked.append(details))
-import tunedock_training.package, bitsandbytes
+import tunedock_training.commands.package, bitsandbytes
 assert not asked, asked
 """
 

@@ -17,6 +17,7 @@ from tunedock_serving.predictors import Model, Predictor, fastest, load_predicto
 from tunedock_serving.predictors.adapters import apply_adapter
 from tunedock_training.models.base_model import BaseModel, fetch_base_model
 from tunedock_training.models.methods import attach_adapter
+from tunedock_training.models.published import refuse_separate_heads
 from tunedock_training.tasks.base import reference_predictor
 from tunedock_training.tasks.registry import training_class
 
@@ -93,7 +94,9 @@ def _load_run(run: Run) -> Model:
 
 def _load_published(source: str, task: str | None, prompts: Prompts | None) -> Model:
     base = fetch_base_model(source)
-    task = task or next((name for name in all_tasks() if training_class(name).recognises(base)), DEFAULT_TASK)
+    if task is None:
+        refuse_separate_heads(base)
+        task = next((name for name in all_tasks() if training_class(name).recognises(base)), DEFAULT_TASK)
     model = training_class(task).open_published(base, prompts)
     model.manifest = reference_predictor(model).record_probes()
     return model
