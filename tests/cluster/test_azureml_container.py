@@ -5,38 +5,31 @@ import os
 import shutil
 
 import httpx
-import peft
 import pytest
 
 from tests.support.azure_mocks import on_endpoints
-from tests.support.commands import digest_of, package, wait_until
+from tests.support.commands import digest_of, package, tunedock, wait_until, write_csv
 from tests.support.kubernetes import kubectl, objects
 from tests.support.mocks import deploy
 from tests.support.other_tasks import save_tiny_generator
-from tunedock.runs import Run, RunRecord
 from tunedock_infra.workload.outputs import sample_body
-from tunedock_training import package as packaging
-from tunedock_training.claiming import claimed
-from tunedock_training.models import open_model
 
 pytestmark = pytest.mark.cluster
 
 
 @pytest.fixture
-def adapter_release(tmp_path, monkeypatch):
-    """A generator with a random adapter, which its probes tell from the base alone."""
-    base, run = save_tiny_generator(tmp_path / "writer"), Run(tmp_path / "run")
-    with open_model(str(base), reference=True) as predictor, claimed(run, "random"):
-        settings = peft.LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False)
-        predictor.model = peft.get_peft_model(predictor.model, settings).eval()
-        for part in (predictor.model, predictor.model.config, predictor.tokenizer):
-            part.save_pretrained(run.model)
-        untrained = {"recipe": {}, "data_digests": {}, "versions": {}, "best_step": 0, "scores": {}, "history": []}
-        RunRecord(manifest=predictor.record_probes(), base_source=str(base), **untrained).write(run.record_file)
-    # It has no rows and no scores.
-    monkeypatch.setattr(packaging, "held_out_sample", lambda *_: packaging.Sample())
-    monkeypatch.setattr(packaging, "refuse_below_minimum", lambda *_: None)
-    return package(run.folder, tmp_path / "releases", "--adapter-only")
+def adapter_release(tmp_path):
+    rows = write_csv(tmp_path / "rows.csv", [(f"question {at}", f"answer {at}") for at in range(20)], ("ask", "reply"))
+    recipe = {
+        "name": "writer",
+        "task": "generation",
+        "base_model": str(save_tiny_generator(tmp_path / "base")),
+        "data": {"train": str(rows), "prompt": "ask", "completion": "reply"},
+        "training": {"method": "lora", "steps": 10, "learning_rate": 0.02},
+    }
+    (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
+    tunedock("train", tmp_path / "recipe.yaml", "--out", tmp_path / "run")
+    return package(tmp_path / "run", tmp_path / "releases", "--adapter-only")
 
 
 def mount_model(deployed, folder):

@@ -19,7 +19,7 @@ from tunedock_infra.commands import jobs
 from tunedock_infra.jobs.bundle import bundle_recipe
 from tunedock_infra.jobs.cluster import JobCluster, Status
 from tunedock_infra.stack.site import Site
-from tunedock_training.base_model import fetch_base_model
+from tunedock_training.models.base_model import fetch_base_model
 
 SITE = {
     **{"namespace": "training", "store": "jobs", "claim": "claim", "image": "image", "environment": {}},
