@@ -24,7 +24,7 @@ def adapter_release(tmp_path):
         "name": "writer",
         "task": "generation",
         "base_model": str(save_tiny_generator(tmp_path / "base")),
-        "data": {"train": str(rows), "prompt": "ask", "completion": "reply"},
+        "data": {"train": str(rows), "prompt": "ask", "answer": "reply"},
         "training": {"method": "lora", "steps": 10, "learning_rate": 0.02},
     }
     (tmp_path / "recipe.yaml").write_text(json.dumps(recipe))
