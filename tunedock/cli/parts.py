@@ -11,6 +11,7 @@ import yaml
 
 from tunedock.recipe import ASSET_PREFIX, COLUMN_KEYS, Layout, Recipe, load_recipe
 from tunedock.tasks import BUILT_IN, check_task
+from tunedock.yaml_limits import Bounded
 
 _LISTED = 30
 
@@ -84,11 +85,15 @@ def _column(text: str) -> object:
     return int(text) if text.isdecimal() else _collection(text)
 
 
+class _TextLoader(Bounded, yaml.BaseLoader):
+    pass
+
+
 def _collection(text: str) -> object:
     """A list or a mapping is written as in a recipe. Anything else stays text."""
     with suppress(yaml.YAMLError):
         if text.startswith(("[", "{")):
-            return yaml.load(text, yaml.BaseLoader)
+            return yaml.load(text, _TextLoader)
     return text
 
 

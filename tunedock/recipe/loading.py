@@ -9,9 +9,10 @@ import yaml
 from tunedock.errors import UserError
 from tunedock.recipe.data import ASSET_PREFIX, COLUMN_KEYS, HUB_PREFIX
 from tunedock.recipe.whole import Recipe
+from tunedock.yaml_limits import MOST_BYTES, MOST_DEPTH, Bounded, TooLargeError
 
 
-class _Loader(yaml.SafeLoader):
+class _Loader(Bounded, yaml.SafeLoader):
     """Refuses a repeated key, of which YAML libraries silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
@@ -39,9 +40,13 @@ _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: _Digits(node.va
 
 def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
     """Reads a recipe, applies `KEY=VALUE` overrides, and makes its paths absolute."""
+    if path.stat().st_size > MOST_BYTES:
+        raise UserError(f"{path} is over {MOST_BYTES // 1024} KiB, which is a recipe's limit. Is it a data file?")
     try:
         with path.open("rb") as file:
             values = yaml.load(file, _Loader)
+    except TooLargeError as error:
+        raise UserError(f"{path} {error}") from None
     except yaml.reader.ReaderError:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except yaml.YAMLError as error:
@@ -50,10 +55,7 @@ def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
         raise UserError(f"{path} is not a recipe: it needs the keys name, task, base_model and data.")
     for override in overrides:
         _apply(override, values)
-    try:
-        recipe = Recipe.parse(_plain(values), path)
-    except RecursionError:
-        raise UserError(f"{path} has a YAML anchor that refers to itself. Write its value out.") from None
+    recipe = Recipe.parse(_plain(values), path)
 
     def locate(relative: str | Path) -> Path:
         return (path.parent / Path(relative).expanduser()).resolve()
@@ -77,6 +79,8 @@ def _apply(override: str, values: dict[str, Any]) -> None:
         raise UserError(f"--set {override} has no value. Write KEY=VALUE, such as training.epochs=1.")
     # The keys of the search space have dots of their own.
     *sections, last = key.strip().split(".", 2 if key.strip().startswith("search.space.") else -1)
+    if len(sections) > MOST_DEPTH:
+        raise UserError(f"--set {key[:40]}... has more parts than any key of a recipe. Correct it.")
     for section in sections:
         if values.get(section) is None:
             values[section] = {}
@@ -86,6 +90,8 @@ def _apply(override: str, values: dict[str, Any]) -> None:
     try:
         # On its own, a mark such as | or ? is a delimiter, and not the start of some YAML.
         values[last] = text if len(text) == 1 and not text.isalnum() else yaml.load(text, _Loader)
+    except TooLargeError as error:
+        raise UserError(f"--set {key} {error}") from None
     except yaml.YAMLError:
         values[last] = text
 

@@ -18,6 +18,7 @@ from tunedock.errors import UserError
 from tunedock.files import file_digest, visible_files
 from tunedock.recipe import HUB_PREFIX
 from tunedock_training.data.columns import option
+from tunedock_training.data.expansion import refuse_bomb
 
 # What spreadsheets and editors save in: Unicode, and the Windows code pages.
 _ENCODINGS = [
@@ -114,7 +115,10 @@ def find_source(path: Path) -> Source:
             f"There is no file at {path}. Check the path; in a recipe, it starts from the recipe's folder. "
             f"A Hugging Face data set is written {HUB_PREFIX}NAME:SPLIT."
         )
-    return Source(path, path, _zipped_file(path) if path.is_file() and zipfile.is_zipfile(path) else None)
+    member = _zipped_file(path) if path.is_file() and zipfile.is_zipfile(path) else None
+    if path.is_file():
+        refuse_bomb(path, member)
+    return Source(path, path, member)
 
 
 def _zipped_file(path: Path) -> str | None:

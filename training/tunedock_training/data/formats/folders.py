@@ -8,6 +8,7 @@ from tunedock.errors import UserError
 from tunedock.files import visible_files
 from tunedock.recipe import Layout
 from tunedock_training.data.columns import Row, Wanted, find_columns
+from tunedock_training.data.expansion import refuse_bomb
 from tunedock_training.data.sources import Source
 
 _NAMES = ("text", "label", "file")
@@ -31,6 +32,7 @@ def rows(source: Source, layout: Layout, wanted: Wanted) -> Iterator[Row]:
     if loose := len(everything) - len(files):
         source.note(f"{loose} files are in no label's folder, and are not used")
     for number, path in enumerate(files, 1):
+        refuse_bomb(source.file / path, None)
         with Source(source.name / path, source.file / path).open_text(layout.encoding) as file:
             cells = [file.read().lstrip("\ufeff"), path.parts[0], path.as_posix()]
         yield Row(number, [cells[at] for at in positions], _NAMES, cells)

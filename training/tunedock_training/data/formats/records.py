@@ -12,6 +12,8 @@ from tunedock_training.data.columns import HEADER_SEARCH_LINES, Row, Wanted, fin
 from tunedock_training.data.formats.label_studio import flattened
 from tunedock_training.data.sources import Source
 
+_MOST_DEPTH = 100
+
 
 def rows(source: Source, layout: Layout, wanted: Wanted) -> Iterator[Row]:
     """A key that a record lacks is an empty cell, as long as some record shows that it is a column."""
@@ -37,8 +39,8 @@ def rows(source: Source, layout: Layout, wanted: Wanted) -> Iterator[Row]:
 def _records(source: Source, file: TextIO, wanted: Wanted) -> Iterator[tuple[int, dict[str, Any]]]:
     lines = ((line, content) for line, raw in enumerate(file, 1) if (content := raw.strip().lstrip("\ufeff")))
     start = list(islice(lines, 2))
-    if len(start) == 2 and _parse(start[0][1]) is not None:
-        items = ((line, _parse(content)) for line, content in chain(start, lines))
+    if len(start) == 2 and _parse(source, start[0][1]) is not None:
+        items = ((line, _parse(source, content)) for line, content in chain(start, lines))
         advice = "JSON Lines has one whole object on each line."
     else:
         file.seek(0)
@@ -48,22 +50,41 @@ def _records(source: Source, file: TextIO, wanted: Wanted) -> Iterator[tuple[int
         record = {str(at): value for at, value in enumerate(item)} if isinstance(item, list) else item
         if not isinstance(record, dict):
             raise UserError(f"{source}, line {line}, is not a JSON object. {advice}")
+        if _is_too_deep(record):
+            raise _too_deep(f"{source}, line {line},")
         for each in flattened(record):
             yield line, each
 
 
-def _parse(content: str) -> Any:
+def _too_deep(place: object) -> UserError:
+    return UserError(f"{place} is nested over {_MOST_DEPTH} levels deep, which is the limit. Flatten it.")
+
+
+def _is_too_deep(record: dict[str, Any]) -> bool:
+    level: list[Any] = [record]
+    for _ in range(_MOST_DEPTH):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        if not (level := [item for items in inside for item in items if isinstance(item, dict | list)]):
+            return False
+    return True
+
+
+def _parse(source: Source, content: str) -> Any:
     try:
         return json.loads(content)
-    except (ValueError, RecursionError):
+    except ValueError:
         return None
+    except RecursionError:
+        raise _too_deep(source) from None
 
 
 def _document(source: Source, file: TextIO) -> Any:
     content = file.read().lstrip("\ufeff")
     try:
         return json.loads(content)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise _too_deep(source) from None
+    except ValueError as error:
         raise UserError(
             f"{source} is not JSON ({error}). Write one list of objects, or one whole object on each line."
         ) from None

@@ -28,6 +28,8 @@ from tunedock_training.data.columns import (
 )
 from tunedock_training.data.sources import Source
 
+_MOST_ROWS = 2**20
+
 # It warns of styles and extensions that it would lose on saving, and nothing is saved here.
 warnings.filterwarnings("ignore", module="openpyxl")
 
@@ -70,7 +72,10 @@ class _Workbook:
     def _cells(self, title: str, *, results: bool) -> Iterator[tuple[int, Any]]:
         sheet = self.sheets(results=results)[title]
         sheet.reset_dimensions()  # Some programs state a size that leaves rows out.
-        yield from enumerate(sheet.iter_rows(), 1)
+        for line, cells in enumerate(sheet.iter_rows(), 1):
+            if line > _MOST_ROWS:
+                raise UserError(f"{self.source} goes past row {_MOST_ROWS:,}, which is Excel's limit. Save it as CSV.")
+            yield line, cells
 
 
 def _text(cell: Any, result: Any) -> str:
@@ -111,8 +116,8 @@ def _choose_sheet(book: _Workbook, named: str | None, wanted: Wanted) -> tuple[s
     if not samples:
         raise UserError(f"{book.source} is empty. Add rows to it.")
     names = [] if is_numbered(wanted) else wanted
-    merits = {title: max(header_score(cells, names) for _, cells in rows) for title, rows in samples.items()}
-    best = [title for title, merit in merits.items() if merit == max(merits.values())]
-    if len(best) > 1 and merits[best[0]] >= 2 * len(names):
+    scores = {title: max(header_score(cells, names) for _, cells in rows) for title, rows in samples.items()}
+    best = [title for title, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and scores[best[0]] >= 2 * len(names):
         raise UserError(f"{book.source} has rows on each of the sheets {best}. Name one with {option('sheet')}.")
     return best[0], samples[best[0]]
