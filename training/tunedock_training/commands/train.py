@@ -13,6 +13,7 @@ from tunedock.runs import Run, Trial
 from tunedock_training.data.sources import find_source
 from tunedock_training.data.survey import left_out_advice
 from tunedock_training.evidence import verdicts
+from tunedock_training.fitting.memory import explaining_lack_of_memory
 from tunedock_training.fitting.schedule import learning_rate
 from tunedock_training.fitting.workbench import Workbench
 from tunedock_training.launch import devices, workers
@@ -23,6 +24,7 @@ from tunedock_training.runs.recording import Outcome, record_run
 from tunedock_training.runs.tracking import Tracker
 
 
+@explaining_lack_of_memory()
 def train_recipe(recipe: Recipe, out: Path | None, *, search: bool = False) -> Run:
     """Trains, resumes, or returns the run that has already finished with the same inputs."""
     if search and workers.under_torchrun():

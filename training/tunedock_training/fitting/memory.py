@@ -1,5 +1,7 @@
 """How many rows fit in a micro-batch, from the activations that the longest row saves for the backward pass."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,22 @@ _LARGEST_BATCH = 256
 _MARGIN = 2
 # A gradient and AdamW's two averages.
 _BYTES_PER_WEIGHT = 12
+# On a processor, torch and oneDNN report a failed allocation with a plain RuntimeError.
+_FAILED_ALLOCATIONS = ("DefaultCPUAllocator", "bad_alloc", "Cannot allocate memory", "could not create a primitive")
+
+
+@contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        on_gpu = isinstance(error, torch.OutOfMemoryError) and torch.cuda.is_available()
+        if not (on_gpu or isinstance(error, MemoryError) or any(each in str(error) for each in _FAILED_ALLOCATIONS)):
+            raise
+        raise UserError(
+            f"The {'GPU' if on_gpu else 'machine'} ran out of memory. Set training.gradient_accumulation to auto or "
+            "training.gradient_checkpointing to true, or lower training.max_length."
+        ) from None
 
 
 def settle_batch(task: Task[Any], model: Model, rows: Encoded, training: Training, devices: int) -> Training:

@@ -13,7 +13,6 @@ import torch
 from safetensors.torch import save_file
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
-from tunedock.errors import UserError
 from tunedock.recipe import Recipe, Training
 from tunedock_serving.patches import CheckpointLoading
 from tunedock_serving.predictors import Model
@@ -138,11 +137,6 @@ def fit(
     so_far = Fitted.read(folder)
     try:
         trainer.train(resume_from_checkpoint=str(folder / f"checkpoint-{so_far.step}") if so_far else None)
-    except torch.OutOfMemoryError:
-        raise UserError(
-            "The GPU ran out of memory. Set training.gradient_accumulation to auto or training.gradient_checkpointing "
-            "to true, or lower training.max_length."
-        ) from None
     except RuntimeError as error:
         # On a full disk, torch.save speaks only of an unexpected position in its file.
         if shutil.disk_usage(folder).free < 2**20:

@@ -7,6 +7,7 @@ from pathlib import Path
 from transformers import TrainerCallback
 
 from tunedock.recipe import Recipe
+from tunedock_training.fitting.memory import explaining_lack_of_memory
 from tunedock_training.fitting.workbench import Workbench
 from tunedock_training.runs.tracking import Tracker
 
@@ -20,6 +21,7 @@ class Job:
     fold: int = 0
     with_validation: bool = False
 
+    @explaining_lack_of_memory()
     def run(self, bench: Workbench, callbacks: Sequence[TrainerCallback] = ()) -> None:
         bench.fit(
             self.recipe,
