@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from tunedock.manifest import Precision
 from tunedock.schema import Digest, Name, Schema, Stored
@@ -51,6 +51,8 @@ class Release(Stored):
     """The number of weights in the served model."""
     four_bit: bool = False
     """Whether they are served in four bits."""
+    kv_cache_bytes: NonNegativeInt = 0
+    """For a generator, what one request as long as its context window takes in float32."""
     variants: dict[Precision, Variant] = {}
     base: BaseArchive | None = None
     data_digests: dict[str, Digest] = {}

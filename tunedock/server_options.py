@@ -22,6 +22,10 @@ class ServerOptions(Batching):
     """Model processes, each with its own copy of the weights. Unset, they are fitted to the cores and memory."""
     threads: PositiveInt | None = None
     """Threads for each worker. Unset, its share of the cores."""
+    memory_mib: PositiveInt | None = None
+    """What a generator fits its KV cache into, with all else. Unset, the container's limit, or half of what is free."""
+    gpu_share: Annotated[float, Field(gt=0, le=1)] = 1
+    """The share of the GPU's memory that this server may take, where several have the same GPU."""
     precision: Literal["auto", Precision] = "auto"
     """auto (the fastest that passed the gate and suits this machine), float32, bfloat16, float16 or int8."""
     host: str = "127.0.0.1"
@@ -49,7 +53,7 @@ class ServerOptions(Batching):
     max_wait_seconds: PositiveFloat = 15
     """A request that would wait longer than this for its turn gets 429."""
     client_seconds: PositiveFloat = 75
-    """How long a connection may idle, or take over a request's headers or body."""
+    """How long a connection may idle, or take over a request's headers, its body or reading the answer."""
     drain_seconds: Annotated[float, Field(ge=0)] = 0
     """After SIGTERM, goes on accepting requests for this long."""
 

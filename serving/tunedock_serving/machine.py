@@ -1,6 +1,7 @@
 """Fitting workers and threads to the cores and memory that this process may really use."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class Machine(NamedTuple):
     cores: int
     memory: int
     has_gpu: bool
+    memory_limit: int | None = None
 
     def plan_workers(self, options: ServerOptions, model_bytes: int) -> WorkerPlan:
         room = self.memory // (_WORKER_BYTES + 2 * model_bytes)
@@ -36,7 +38,19 @@ class Machine(NamedTuple):
 
 def this_machine() -> Machine:
     """A container sees all of its node's cores and memory, and its control group says how much it may take."""
-    files = (Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes"))
-    limits = [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdecimal()]
+    limit = min(_memory_limits(), default=None)
     has_gpu = Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
-    return Machine(loky.cpu_count(), min([psutil.virtual_memory().available, *limits]), has_gpu)
+    available = psutil.virtual_memory().available
+    return Machine(loky.cpu_count(), min(available, limit or available), has_gpu, limit)
+
+
+def _memory_limits() -> Iterator[int]:
+    """Of this process's control group and those above it, in either version of the hierarchy."""
+    membership, total = Path("/proc/self/cgroup"), psutil.virtual_memory().total
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        root, name = ("memory", "memory.limit_in_bytes") if controllers == "memory" else ("", "memory.max")
+        for folder in (Path(group), *Path(group).parents):
+            file = Path("/sys/fs/cgroup", root, folder.relative_to("/"), name)
+            if file.exists() and (text := file.read_text().strip()).isdecimal() and int(text) < total:
+                yield int(text)

@@ -22,7 +22,6 @@ from tunedock.tasks import get_task
 from tunedock_serving import torchserve
 from tunedock_serving.archive import unpack
 from tunedock_serving.gateway.admission import Admission
-from tunedock_serving.gateway.backend import Backend
 from tunedock_serving.gateway.batcher import Batcher
 from tunedock_serving.gateway.canary import Canary
 from tunedock_serving.gateway.embedded import EmbeddedEngine
@@ -31,10 +30,12 @@ from tunedock_serving.gateway.listeners import listen
 from tunedock_serving.gateway.metrics import Metrics
 from tunedock_serving.gateway.routes import Gateway, TaskRoutes
 from tunedock_serving.gateway.texts import TextRoutes
+from tunedock_serving.gateway.workers import CHECK_SECONDS, WorkerPool
+from tunedock_serving.limits import Limits
 from tunedock_serving.machine import WorkerPlan, this_machine
 
-# Enough for Java to compile the path that a request takes.
-_WARM_UP_CALLS = 40
+# A step of generation, however many requests are in it, takes about as long as a pass over this many tokens.
+_STEP_TOKENS = 512
 
 
 def serve_archive(
@@ -65,22 +66,25 @@ async def _serve(
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     archive = await asyncio.to_thread(unpack, path, torchserve.model_folder(scratch), digest, base)
     name = name or archive.manifest.name
-    if get_task(archive.manifest.task).generates:
+    if generates := get_task(archive.manifest.task).generates:
         if (options.workers or 1) > 1:
             raise UserError("A generator has one worker, whose batch holds every answer. Add replicas, not workers.")
         options = options.model_copy(update={"workers": 1})
     plan = this_machine().plan_workers(options, archive.model_bytes)
 
-    # These close in reverse: the listeners finish their requests while TorchServe is still there to answer them.
+    pool, address = WorkerPool(_STEP_TOKENS if generates else archive.manifest.max_length), scratch / "gateway"
+    limits = Limits(options.memory_mib, options.gpu_share / plan.workers, options.max_wait_seconds)
+    settings = {"precision": options.precision, "socket": str(address), "limits": limits._asdict()}
+
+    # These close in reverse: the listeners finish their requests while the workers are still there to answer them.
     async with contextlib.AsyncExitStack() as stack:
-        server = await stack.enter_async_context(torchserve.running(scratch, plan, options.precision))
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            timeout=aiohttp.ClientTimeout(total=torchserve.RESPONSE_TIMEOUT_SECONDS),
-        )
-        backend, metrics = Backend(server, await stack.enter_async_context(session)), Metrics()
+        stack.callback((await asyncio.start_unix_server(pool.attend, address)).close)
+        server = await stack.enter_async_context(torchserve.running(scratch, plan, settings))
+        stack.callback(asyncio.create_task(_keep_checking(pool)).cancel)
+        session = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
+        metrics = Metrics()
         canary = Canary(options.canary_url, options.canary_percent, session, metrics) if options.canary_url else None
-        routes = _task_routes(name, archive.manifest, backend, options, plan, metrics)
+        routes = _task_routes(name, archive.manifest, pool, options, plan, metrics)
         gateway = Gateway(name, archive, routes, options, metrics, canary)
         url = await listen(stack, gateway.application(), metrics, options)
         print(f"Loading {name} ({archive.digest[:12]}) for {url}", file=sys.stderr, flush=True)
@@ -90,17 +94,14 @@ async def _serve(
             if failure := server.failure():
                 gateway.answering = False
                 raise UserError(f"Cannot serve {path}: {failure}")
-            workers = await backend.ready_workers()
-            if not announced and workers == plan.workers:
-                for _ in range(_WARM_UP_CALLS):
-                    facts = await backend.call("facts")
-                gateway.report(facts)
+            if not announced and pool.ready == plan.workers:
+                gateway.report(pool.facts)
                 announced = gateway.answering = True
-                print(f"{facts['precision']} on {facts['device']}, {plan}", file=sys.stderr)
+                print(f"{pool.facts['precision']} on {pool.facts['device']}, {plan}", file=sys.stderr)
                 print(f"Ready: {url}/predictions/{name}", flush=True)
-            gateway.answering = announced and workers > 0
+            gateway.answering = announced and pool.ready > 0
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), 0.5 if announced else 0.2)
+                await asyncio.wait_for(stop.wait(), 0.2)
 
         gateway.draining = True
         if announced:
@@ -108,11 +109,17 @@ async def _serve(
             await asyncio.sleep(options.drain_seconds)
 
 
+async def _keep_checking(pool: WorkerPool) -> None:
+    while True:
+        await asyncio.sleep(CHECK_SECONDS)
+        pool.check()
+
+
 def _task_routes(
-    name: str, manifest: Manifest, backend: Backend, options: ServerOptions, plan: WorkerPlan, metrics: Metrics
+    name: str, manifest: Manifest, pool: WorkerPool, options: ServerOptions, plan: WorkerPlan, metrics: Metrics
 ) -> TaskRoutes:
     if get_task(manifest.task).generates:
-        engine = EmbeddedEngine(partial(backend.call, "step"), metrics.batch_size.observe)
+        engine = EmbeddedEngine(partial(pool.call, "step"), metrics.batch_size.observe)
         return GenerationRoutes(Admission(engine, options, metrics), name, manifest)
-    batcher = Batcher(partial(backend.call, "predict"), options, plan.workers, manifest.max_length, metrics)
+    batcher = Batcher(partial(pool.call, "predict_on"), options, plan, manifest.max_length, metrics)
     return TextRoutes(batcher, name, manifest)

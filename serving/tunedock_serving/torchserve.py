@@ -1,4 +1,4 @@
-"""One TorchServe process: on loopback, with one declared model and nothing remembered between starts."""
+"""One TorchServe process: it starts and restarts the workers of one declared model, and remembers nothing."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ import shutil
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,15 +25,14 @@ EPOCH = "01/01/1980 00:00:00"
 RESPONSE_TIMEOUT_SECONDS = 300
 _STARTUP_TIMEOUT_SECONDS = 1800
 # Huge pages for the weights, and no handing back of the memory that the next batch will need again.
-_ALLOCATOR = f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold={2**25}:glibc.malloc.trim_threshold={2**28}"
+_MALLOC = {"hugetlb": 1, "arena_max": 1, "mmap_threshold": 2**25, "trim_threshold": 2**26}
+_ALLOCATOR = ":".join(f"glibc.malloc.{key}={value}" for key, value in _MALLOC.items())
 
 
 @dataclass(frozen=True)
 class TorchServe:
     process: asyncio.subprocess.Process
     scratch: Path
-    inference_url: str
-    management_url: str
 
     def failure(self) -> str | None:
         """Why this server will never answer again, if that is so."""
@@ -43,19 +42,15 @@ class TorchServe:
             return f"TorchServe ended with status {self.process.returncode}; its log is above."
         return None
 
-    def authorization(self, api: str) -> dict[str, str]:
-        """The header for the `inference` or `management` API, whose tokens TorchServe writes as it starts."""
-        return {"Authorization": f"Bearer {json.loads((self.scratch / 'key_file.json').read_bytes())[api]['key']}"}
-
 
 def model_folder(scratch: Path) -> Path:
     return scratch / "store" / MODEL
 
 
 @contextlib.asynccontextmanager
-async def running(scratch: Path, plan: WorkerPlan, precision: str) -> AsyncIterator[TorchServe]:
+async def running(scratch: Path, plan: WorkerPlan, handler_settings: Mapping[str, object]) -> AsyncIterator[TorchServe]:
     """Runs TorchServe on the model in `model_folder(scratch)`, and ends it and its workers afterwards."""
-    _register(model_folder(scratch), plan.workers, precision)
+    _register(model_folder(scratch), plan.workers, handler_settings)
     inference, management, metrics, grpc_inference, grpc_management, worker = _free_ports(6)
     settings = {
         "inference_address": f"http://127.0.0.1:{inference}",
@@ -66,14 +61,10 @@ async def running(scratch: Path, plan: WorkerPlan, precision: str) -> AsyncItera
         "grpc_management_address": "127.0.0.1",
         "grpc_management_port": grpc_management,
         "initial_worker_port": worker,
-        # Its tokens keep other users of this machine out. Only the gateway sees them, so they need not expire.
-        "token_expiration_min": 100 * 365 * 24 * 60,
+        # Its ports are never used. Its tokens, which are on by default, keep other users of this machine out.
         "enable_metrics_api": "false",
         "metrics_mode": "prometheus",
         "disable_system_metrics": "true",
-        "decode_input_request": "false",
-        "max_request_size": 2**28,
-        "max_response_size": 2**28,
         "number_of_netty_threads": 1,
         "allowed_urls": "none",
         "model_store": "store",
@@ -83,9 +74,7 @@ async def running(scratch: Path, plan: WorkerPlan, precision: str) -> AsyncItera
     home = Path(ts.__file__).parent
     process = await asyncio.create_subprocess_exec(
         find_java(),
-        *("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Xmx512m"),
-        # Otherwise its first few thousand requests are interpreted, at twice the cost.
-        "-XX:CompileThresholdScaling=0.1",
+        *("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Xmx128m"),
         f"-Dmodel_server_home={home.parent}",
         f"-Djava.io.tmpdir={scratch}",
         f"-Dlog4j.configurationFile={Path(__file__).with_name('log4j2.xml').as_uri()}",
@@ -99,7 +88,7 @@ async def running(scratch: Path, plan: WorkerPlan, precision: str) -> AsyncItera
         start_new_session=True,
     )
     try:
-        yield TorchServe(process, scratch, f"http://127.0.0.1:{inference}", f"http://127.0.0.1:{management}")
+        yield TorchServe(process, scratch)
     finally:
         # It keeps nothing worth saving. Its workers are in its process group.
         with contextlib.suppress(ProcessLookupError):
@@ -131,14 +120,13 @@ def model_settings(workers: int, batch_size: int, batch_delay_ms: int) -> dict[s
     }
 
 
-def _register(folder: Path, workers: int, precision: str) -> None:
+def _register(folder: Path, workers: int, handler_settings: Mapping[str, object]) -> None:
     """Declares the model with the installed handler: the archive's copy of the code is never run here."""
-    # Each request from the gateway is a whole batch already.
-    (folder / "settings.yaml").write_text(json.dumps({**model_settings(workers, 1, 1), "precision": precision}))
+    (folder / "settings.yaml").write_text(json.dumps({**model_settings(workers, 1, 1), **handler_settings}))
     model = {
         "modelName": MODEL,
         "modelVersion": "1",
-        "handler": "tunedock_serving.worker",
+        "handler": "tunedock_serving.worker_process",
         "configFile": "settings.yaml",
     }
     description = {"runtime": "python", "archiverVersion": ts.__version__, "createdOn": EPOCH, "model": model}

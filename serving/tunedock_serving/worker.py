@@ -1,4 +1,4 @@
-"""The handler that `tunedock serve` gives TorchServe. Each request is a call from the gateway, with a whole batch."""
+"""A model in a TorchServe worker: what `tunedock serve` and a stock TorchServe both run."""
 
 import gc
 import logging
@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from pydantic_core import from_json
-
 from tunedock.errors import UserError
 from tunedock.files import replacing
 from tunedock.garbage import defer_collection, resume_collection
 from tunedock.manifest import Manifest
 from tunedock.runtime import FAILURE_FILE_VARIABLE
 from tunedock_serving.archive import MANIFEST_FILE, MODEL_FOLDER
+from tunedock_serving.limits import Limits
 from tunedock_serving.protocol import Options, RequestError, Result, encode
 
 if TYPE_CHECKING:
@@ -39,12 +38,14 @@ class Worker:
             folder = Path(context.system_properties["model_dir"])
             # TorchServe also numbers a Mac's GPU, and one that this build of torch cannot use.
             gpu = context.system_properties.get("gpu_id")
+            settings = context.model_yaml_config
             self.predictor = load_predictor(
                 folder / MODEL_FOLDER,
                 Manifest.read(folder / MANIFEST_FILE),
                 device=f"cuda:{gpu}" if gpu is not None and default_device() == "cuda" else None,
-                precision=context.model_yaml_config.get("precision", "auto"),
+                precision=settings.get("precision", "auto"),
             )
+            self.predictor.prepare_to_serve(Limits(**settings.get("limits", {})))
         except Exception as error:
             if failure_file := os.environ.get(FAILURE_FILE_VARIABLE):
                 with replacing(Path(failure_file)) as partial:
@@ -53,16 +54,19 @@ class Worker:
         gc.collect()
         resume_collection()
 
-    def handle(self, requests: list[dict[str, Any]], context: Any) -> list[bytes]:
-        # TorchServe's own lines about each request cost a millisecond to write and to parse, and nobody reads them.
-        # A stock TorchServe shares `initialize`, and keeps its log.
-        logging.disable(logging.INFO)
-        (request,) = requests
-        method, arguments = from_json(request["body"])
-        return [encode(getattr(self, method)(**arguments))]
-
     def facts(self) -> dict[str, str]:
         return {"device": self.predictor.device.type, "precision": self.predictor.precision}
+
+    def check(self) -> None:
+        """After some errors a CUDA context fails for good, and only a new process gets another."""
+        import torch
+
+        try:
+            if self.predictor.device.type == "cuda":
+                torch.cuda.synchronize(self.predictor.device)
+        except RuntimeError as error:
+            logger.error("The GPU no longer answers, so this worker restarts: %s", str(error).partition("\n")[0])
+            os._exit(1)
 
     def predict(self, items: Sequence[tuple[str, Options]]) -> list[Result]:
         """A result for each text. Those with the same options run together."""
@@ -79,6 +83,7 @@ class Worker:
         try:
             return self.predictor.predict(texts, **options)
         except Exception as error:
+            self.check()
             if len(texts) == 1:
                 return [_failure(error)]
         return [result for text in texts for result in self._predict([text], options)]
@@ -98,6 +103,7 @@ class Worker:
         try:
             return deltas | scheduler.step()
         except Exception as error:
+            self.check()
             return dict.fromkeys(keep, _failure(error)) | deltas
 
 

@@ -7,20 +7,27 @@ from hypothesis import strategies as st
 from tunedock.server_options import ServerOptions
 from tunedock_serving.gateway.batcher import Batcher
 from tunedock_serving.gateway.metrics import Metrics
+from tunedock_serving.machine import WorkerPlan
 from tunedock_serving.protocol import RequestError
 
 
-def recording_batcher(workers=1, seconds=0, **options):
-    batches = []
+class Batches(list):
+    def __init__(self):
+        self.threads = []
 
-    async def send(items):
+
+def recording_batcher(workers=1, seconds=0, **options):
+    batches = Batches()
+
+    async def send(threads, items):
         batches.append([text for text, _ in items])
+        batches.threads.append(threads)
         await asyncio.sleep(seconds)
         if any(text == "fatal" for text, _ in items):
             raise RequestError(503, "stopped")
         return [{"text": text} for text, _ in items]
 
-    return Batcher(send, ServerOptions(**options), workers, 512, Metrics()), batches
+    return Batcher(send, ServerOptions(**options), WorkerPlan(workers, 1), 512, Metrics()), batches
 
 
 def together(batcher, requests):
@@ -64,3 +71,16 @@ def test_the_rest_of_a_failed_or_abandoned_request_is_never_sent():
 
     asyncio.run(ask())
     assert batches == [["fatal"], ["left"], ["last"]]
+
+
+def test_a_lone_caller_gets_every_core_and_a_crowd_one_for_each_batch():
+    batcher, batches = recording_batcher(workers=4, seconds=0.01, batch_size=1)
+    together(batcher, [["alone"]])
+    together(batcher, [["first"], *[["others"]] * 8])
+    assert batches.threads == [4, 4] + [1] * 8
+
+
+def test_a_batch_of_huge_texts_stays_small():
+    batcher, batches = recording_batcher(max_wait_seconds=1e6)
+    together(batcher, [["short"] * 1000, *[["x" * 100_000] * 10] * 4])
+    assert max(sum(map(len, batch)) for batch in batches) < 400_000

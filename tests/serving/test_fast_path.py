@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager, nullcontext
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,8 +17,9 @@ from tests.support.other_tasks import save_tiny_generator
 from tunedock.errors import UserError
 from tunedock.server_options import ServerOptions
 from tunedock_serving.engine import linears, padded
-from tunedock_serving.engine.encoder import Encoder
+from tunedock_serving.engine.building import calibrate, new_encoder
 from tunedock_serving.engine.packed import Packed
+from tunedock_serving.limits import Limits
 from tunedock_serving.machine import Machine
 from tunedock_serving.predictors import FastPath, choose_precisions
 from tunedock_serving.predictors.classification import Classifier
@@ -37,17 +40,31 @@ def gated(run, tmp_path_factory):
     return package(run, folder, "--data", write_csv(folder / "rows.csv", rows))
 
 
-@pytest.mark.parametrize("architecture", ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "electra"])
+@pytest.mark.parametrize(
+    "architecture", ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "electra", "modernbert"]
+)
 @pytest.mark.parametrize("pooling", ["cls", "mean"])
 @torch.inference_mode()
-def test_both_layouts_give_what_transformers_gives(architecture, pooling, tmp_path):
-    loaded = load_model(str(save_tiny_model(tmp_path, architecture, labels=["a", "b"])))
+def test_both_layouts_give_what_transformers_gives(architecture, pooling, tmp_path, monkeypatch):
+    monkeypatch.setattr("tunedock_serving.engine.attention._QUERY_BLOCK", 16)
+    window = {"local_attention": 8, "num_hidden_layers": 3} if architecture == "modernbert" else {}
+    loaded = load_model(str(save_tiny_model(tmp_path, architecture, labels=["a", "b"], **window)))
     model, texts = loaded.module.cpu(), Classifier(loaded).tokenize(MIXED)["input_ids"]
     states = [model.base_model(torch.tensor([ids])).last_hidden_state[0] for ids in texts]
     expected = torch.stack([each[0] if pooling == "cls" else each.mean(0) for each in states])
-    encoder = Encoder(model, pooling, torch.float32, lambda _, *weights: linears.float_linear(*weights, torch.float32))
+    encoder = new_encoder(
+        model, pooling, torch.float32, lambda _, *weights: linears.float_linear(*weights, torch.float32)
+    )
     for layout in (Packed(encoder), padded.Padded(encoder, torch.device("cpu"))):
         torch.testing.assert_close(layout(texts), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("pooling", ["cls", "mean"])
+def test_a_published_modernbert_is_pooled_as_its_config_says(pooling, tmp_path):
+    model = load_model(str(save_tiny_model(tmp_path, "modernbert", labels=["a", "b"], classifier_pooling=pooling)))
+    assert "int8" in Classifier.variants(model)
+    fast = Classifier(model, FastPath("float32", str(model.device), tmp_path))
+    np.testing.assert_allclose(fast.run(MIXED).values, Classifier(model).run(MIXED).values, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["covered", "uncovered", "generator"])
@@ -139,6 +156,22 @@ def test_a_variant_that_changes_labels_is_left_out(run, gated, tmp_path, monkeyp
     assert b"model/int8.safetensors" not in archive_of(release).read_bytes()
 
 
+@needs_int8
+def test_int8_ships_with_its_first_layers_in_16_bits_where_only_that_passes(run, gated, tmp_path, monkeypatch):
+    def spoiling_the_first_layer(*arguments):
+        scales = calibrate(*arguments)
+        scales["0.narrow"] = scales["0.narrow"] + torch.tensor([[1e6], [0]])
+        return scales
+
+    monkeypatch.setattr("tunedock_serving.predictors.encoding.calibrate", spoiling_the_first_layer)
+    release = package(run, tmp_path, "--data", gated.with_name("rows.csv"))
+    variant = json.loads(release.read_text())["variants"]["int8"]
+    assert variant["passed"] and "first 1 of 2 layers in bfloat16" in variant["reason"]
+    assert [row["prediction"] for row in predictions(release, gated.with_name("rows.csv"))] == [
+        row["prediction"] for row in predictions(run, gated.with_name("rows.csv"))
+    ]
+
+
 def test_with_too_few_rows_it_ships_float(release):
     assert all("too few" in each["reason"] for each in json.loads(release.read_text())["variants"].values())
     with open_predictor(str(release)) as predictor, pytest.raises(UserError, match="did not pass the gate"):
@@ -163,3 +196,38 @@ def test_an_unknown_precision_is_refused(release):
 )
 def test_workers_and_threads_fit_the_machine(machine, options, plan):
     assert machine.plan_workers(ServerOptions(**options), model_bytes=2**28) == plan
+
+
+@pytest.mark.parametrize("fault", [None, "fails", "differs"])
+def test_graphs_are_captured_before_any_request_and_dropped_if_they_are_broken(run, fault, monkeypatch):
+    """Stands in for CUDA's graphs with ones that compute again, or do not."""
+    latest, replays = [], []
+    compute = padded.Padded._compute
+
+    def noting(self, inputs):
+        latest[:] = self, inputs, compute(self, inputs)
+        return latest[2]
+
+    @contextmanager
+    def capturing(graph, pool):
+        if fault == "fails":
+            raise RuntimeError("operation not permitted when stream is capturing")
+        yield
+        layout, inputs, outputs = latest
+        graph.replay = lambda: replays.append(fault or outputs.copy_(compute(layout, inputs)))
+
+    monkeypatch.setattr(padded.Padded, "_compute", noting)
+    monkeypatch.setattr(padded, "_GRAPH_TOKENS", 512)
+    monkeypatch.setattr(
+        "tunedock_serving.engine.building.Packed", lambda each: padded.Padded(each, torch.device("cpu"))
+    )
+    stand_ins = {"graph": capturing, "CUDAGraph": Mock, "graph_pool_handle": Mock, "device": nullcontext}
+    for name, stand_in in stand_ins.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    with open_predictor(str(run)) as predictor:
+        expected = predictor.run(MIXED[:4]).values
+        predictor.prepare_to_serve(Limits())
+        monkeypatch.setattr(torch.cuda, "graph", None)
+        replays.clear()
+        np.testing.assert_allclose(predictor.run(MIXED[:4]).values, expected, atol=1e-5)
+    assert bool(replays) == (fault is None)

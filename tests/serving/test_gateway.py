@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import psutil
 import pytest
+from huggingface_hub import InferenceClient
 
 from tests.support.commands import digest_of, predictions
 from tests.support.models import REVIEWS
@@ -44,6 +45,14 @@ def test_lists_get_the_positive_probability_in_order(server, offline):
     full = server.client.post(LIST_ROUTE, json={"instances": texts, "full": True}).json()["predictions"]
     assert [result["label"] for result in full] == [row["prediction"] for row in offline]
     assert server.client.post(LIST_ROUTE, json=[]).json() == []
+
+
+@pytest.mark.parametrize("path", ["", "/predictions/sentiment"])
+def test_hugging_faces_client_gets_the_labels_best_first(server, offline, path):
+    client, row = InferenceClient(server.url + path, token=KEY), offline[0]
+    best, other = client.text_classification(row["text"])
+    assert (best.label, other.score) == (row["prediction"], pytest.approx(row[f"score_{other.label}"], abs=1e-4))
+    assert client.text_classification(row["text"], top_k=1) == [best]
 
 
 def test_concurrent_callers_get_their_own_answers_and_a_bad_one_fails_alone(server, offline):

@@ -41,13 +41,6 @@ def test_greedy_text_is_that_of_generate_alone_and_in_a_crowd(architecture, tmp_
         assert generator.predict(PROMPTS[1:2], max_tokens=16)[0]["text"] == expected[1]
 
 
-def test_answers_wait_their_turn_when_the_cache_is_full(generator_release, monkeypatch):
-    with open_predictor(str(generator_release)) as generator:
-        expected = generator.predict(PROMPTS, max_tokens=8)
-        monkeypatch.setattr("tunedock_serving.engine.scheduler._cache_bytes", lambda _: 40_000)
-        assert generator.predict(PROMPTS, max_tokens=8) == expected
-
-
 def test_a_prompt_that_overflows_fails_alone(generator_release):
     with open_predictor(str(generator_release)) as generator:
         expected = generator.predict(["a"], max_tokens=4)

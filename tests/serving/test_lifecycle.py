@@ -71,6 +71,28 @@ def test_sigterm_answers_what_was_accepted_and_leaves_nothing(release, tmp_path_
     assert not list(scratch.glob("tunedock-*"))
 
 
+def test_a_worker_that_hangs_is_replaced_and_killing_the_gateway_leaves_nothing(release, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("tmp")
+    with started("serve", release, "--workers=1", environment={"TMPDIR": str(scratch)}) as server:
+        (java,) = psutil.Process(server.wait_ready().process.pid).children()
+        java.children()[0].suspend()
+        wait_until(lambda: server.status("/readyz") == 503, seconds=30)
+        assert server.wait_ready().predict("good").status_code == 200
+
+        family = [java, *java.children()]
+        server.process.kill()
+    wait_until(lambda: not any(map(is_running, family)), seconds=10)
+    assert not list(scratch.glob("tunedock-*"))
+
+
+def test_killing_the_gateway_while_the_model_loads_leaves_nothing(release):
+    with started("serve", release, "--workers=1") as server:
+        gateway = psutil.Process(server.process.pid)
+        family = wait_until(lambda: (found := gateway.children(recursive=True))[1:] and found)
+        server.process.kill()
+    wait_until(lambda: not any(map(is_running, family)), seconds=60)
+
+
 def is_running(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE

@@ -60,6 +60,10 @@ class TaskSpec(ABC):
         """Whether the manifest has all that this task's predictor needs."""
         return True
 
+    def hub_answer(self, result: dict[str, Any], manifest: "Manifest", top_k: int | None) -> object:
+        """What Hugging Face's clients get of a predictor's result."""
+        return self.brief_answer(result, manifest, in_list=True)
+
     @abstractmethod
     def brief_answer(self, result: dict[str, Any], manifest: "Manifest", *, in_list: bool) -> object:
         """What a caller gets of a predictor's result, unless the request has `full`."""

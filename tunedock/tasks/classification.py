@@ -40,3 +40,7 @@ class Classification(TaskSpec):
 
     def brief_answer(self, result: dict[str, Any], manifest: "Manifest", *, in_list: bool) -> object:
         return result["scores"][manifest.positive_label] if in_list and manifest.positive_label is not None else result
+
+    def hub_answer(self, result: dict[str, Any], manifest: "Manifest", top_k: int | None) -> object:
+        ranked = sorted(result["scores"].items(), key=lambda item: -item[1])
+        return [{"label": label, "score": score} for label, score in ranked[:top_k]]

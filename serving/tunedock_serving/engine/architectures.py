@@ -41,7 +41,13 @@ LAYER_PATHS = dict.fromkeys(("bert", "roberta", "xlm-roberta", "camembert", "ele
 
 
 def has_fast_path(model: Any) -> bool:
-    """Whether its layers are known well enough to be run without padding."""
+    if model.config.model_type == "modernbert":
+        return all(each["rope_type"] == "default" for each in model.config.rope_parameters.values())
+    return is_bert_style(model)
+
+
+def is_bert_style(model: Any) -> bool:
+    """Whether `LAYER_PATHS` describes its layers."""
     config = model.config
     return (
         config.model_type in LAYER_PATHS

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -12,23 +11,10 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, DynamicCache
 
 from tunedock_serving.engine.copying import share_weights
+from tunedock_serving.engine.kv_cache import KVCache
 
 _ATTENTION = "tunedock"
 _FAILURES = (TypeError, ValueError, LookupError, AttributeError, RuntimeError)
-
-
-@dataclass(eq=False)
-class KVCache:
-    """Of one sequence."""
-
-    capacity: int
-    length: int = 0
-    layers: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
-    windows: set[int | None] = field(default_factory=set)
-    """The sliding windows that its layers have asked for."""
-    transformers_cache: Any = None
-    ids: list[int] = field(default_factory=list)
-    """Kept only for a model that cannot use a cache."""
 
 
 Batch = Sequence[tuple[KVCache, Sequence[int]]]
@@ -103,7 +89,7 @@ class Decoder:
         config = self._model.config
         if any(kind in str(getattr(config, "rope_parameters", "")) for kind in ("dynamic", "longrope")):
             return False  # The longest sequence in a batch would set the RoPE scaling for all.
-        first, second = KVCache(8), KVCache(8)
+        first, second = KVCache(), KVCache()
         try:
             self._batched([(first, [5, 6, 7]), (second, [8, 9])])
             first.length, second.length = 3, 2
@@ -113,18 +99,18 @@ class Decoder:
         # A window that is only in the model's own mask, which `_attend` does not get, would not show in a short text.
         if (window := attention_window(config)) and window not in first.windows:
             return False
-        plain = torch.cat([self._without_cache(KVCache(8), ids)[-1:] for ids in ([5, 6, 7, 10], [8, 9, 11, 12])])
+        plain = torch.cat([self._without_cache(KVCache(), ids)[-1:] for ids in ([5, 6, 7, 10], [8, 9, 11, 12])])
         return bool(first.layers) and _agree(shared, plain)
 
     @torch.inference_mode()
     def _can_keep_cache(self) -> bool:
         """Some state-space models ignore the cache that they are given, or start afresh on several new tokens."""
-        cache, parts = KVCache(8), ([5, 6, 7], [8, 9], [10])
+        cache, parts = KVCache(), ([5, 6, 7], [8, 9], [10])
         try:
             cached = torch.cat([self._one_sequence(cache, ids) for ids in parts])
         except _FAILURES:
             return False
-        return _agree(cached, self._without_cache(KVCache(8), list(chain(*parts))))
+        return _agree(cached, self._without_cache(KVCache(), list(chain(*parts))))
 
 
 def attention_window(config: Any) -> int | None:
@@ -155,15 +141,10 @@ def _attend(
     for (cache, _), count, query, *new in zip(
         sequences, counts, *(each.split(counts, 2) for each in (queries, keys, values)), strict=True
     ):
-        if module.layer_idx not in cache.layers:
-            first, second = (each.new_empty(1, each.shape[1], cache.capacity, each.shape[3]) for each in new)
-            cache.layers[module.layer_idx] = first, second
-            cache.windows.add(window)
+        cache.windows.add(window)
         end = cache.length + count
         start = max(0, cache.length + 1 - window) if window else 0
-        key, value = cache.layers[module.layer_idx]
-        key.narrow(2, cache.length, count).copy_(new[0])
-        value.narrow(2, cache.length, count).copy_(new[1])
+        key, value = cache.append(module.layer_idx, *new)
         key, value = key.narrow(2, start, end - start), value.narrow(2, start, end - start)
         if count == 1:
             # Grouped-query attention: the heads of a group stand in for tokens, so that each key is read once.

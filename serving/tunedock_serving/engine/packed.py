@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from itertools import chain, groupby
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
+from tunedock_serving.engine.attention import attention
 from tunedock_serving.engine.encoder import Encoder
 
 # With fewer tokens a forward pass is bound by reading the weights, and with more its activations leave the cache.
@@ -20,19 +21,18 @@ _MOST_STREAMS = 4
 class Packed:
     def __init__(self, encoder: Encoder, *, in_order: bool = False) -> None:
         """Unless `in_order`, the threads share out a long list's passes, and so need not wait for one another."""
-        self._encoder, self._threads = encoder, torch.get_num_threads()
-        self._streams = 1 if in_order else self._threads // -(-self._threads // _MOST_STREAMS)
-        self._pool = ThreadPoolExecutor(
-            self._streams, initializer=_use_threads, initargs=(self._threads // self._streams,)
-        )
+        self._encoder, self._in_order = encoder, in_order
 
     def __call__(self, texts: Sequence[Sequence[int]]) -> Tensor:
-        order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
-        texts = [texts[index] for index in order]
-        if self._streams > 1 and len(shared := list(_passes(texts, self._threads // self._streams))) >= self._streams:
-            parts = self._pool.map(self._pass, shared)
+        order, threads = sorted(range(len(texts)), key=lambda index: len(texts[index])), torch.get_num_threads()
+        texts, streams = (
+            [texts[index] for index in order],
+            1 if self._in_order else threads // -(-threads // _MOST_STREAMS),
+        )
+        if streams > 1 and len(shared := list(_passes(texts, threads // streams))) >= streams:
+            parts = _pool(streams, threads // streams).map(self._pass, shared)
         else:
-            parts = map(self._pass, _passes(texts, self._threads))
+            parts = map(self._pass, _passes(texts, threads))
         return torch.cat(list(parts))[np.argsort(order)]
 
     @torch.inference_mode()
@@ -47,6 +47,11 @@ class Packed:
 def filler_rows(rows: int) -> int:
     """oneDNN compiles a kernel for each number of rows, so only sixteen are used between two powers of two."""
     return -rows % max(4, 1 << rows.bit_length() >> 5)
+
+
+@cache
+def _pool(streams: int, threads_each: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(streams, initializer=_use_threads, initargs=(threads_each,))
 
 
 def _use_threads(count: int) -> None:
@@ -80,16 +85,25 @@ class _PackedLayout:
     def mean(self, rows: Tensor) -> Tensor:
         return torch.stack([text.mean(0) for text in rows[: self._starts[-1]].split(self._lengths)])
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, cls_only: bool, bias: Tensor | None) -> Tensor:
+    def attend(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        cls_only: bool,
+        bias: Tensor | None = None,
+        window: int | None = None,
+    ) -> Tensor:
         parts = []
         query_at = key_at = 0
         for count, length in self._runs:
             asking = 1 if cls_only else length
-            attended = scaled_dot_product_attention(
+            attended = attention(
                 _by_head(queries, query_at, count, asking),
                 _by_head(keys, key_at, count, length),
                 _by_head(values, key_at, count, length),
                 None if bias is None else bias[:, :, :asking, :length],
+                window,
             )
             parts.append(attended.transpose(1, 2).flatten(0, 1))
             query_at, key_at = query_at + count * asking, key_at + count * length

@@ -1,14 +1,15 @@
 """One request to the scheduler: its tokens, its KV cache, and when it is finished."""
 
 import math
+import time
 from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tunedock_serving.engine.decoder import KVCache
 from tunedock_serving.engine.detokenizer import Detokenizer
+from tunedock_serving.engine.kv_cache import KVCache, in_blocks
 from tunedock_serving.engine.sampling import Sampler
 from tunedock_serving.protocol import RequestError, Result
 
@@ -23,7 +24,9 @@ class Request:
         sampler: Sampler,
         detokenizer: Detokenizer,
     ) -> None:
-        self.kv_cache = KVCache(len(prompt) + max_tokens)
+        self.kv_cache = KVCache(len(prompt))
+        self.waiting_since: float | None = time.monotonic()
+        """None from its first step on."""
         self.new_ids = prompt
         """Those that are not in the cache yet: the rest of the prompt in prefill, and the last token in decode."""
         self._ids, self._prompt_tokens, self._max_tokens, self._end_ids = list(prompt), len(prompt), max_tokens, end_ids
@@ -32,6 +35,15 @@ class Request:
     @property
     def is_prefilling(self) -> bool:
         return len(self.new_ids) > 1
+
+    @property
+    def cache_tokens(self) -> int:
+        """The room that it needs for its next step."""
+        return in_blocks(len(self._ids))
+
+    def preempt(self) -> None:
+        """Frees its cache, which a prefill of the prompt and the answer so far will compute again."""
+        self.kv_cache, self.new_ids = KVCache(len(self._ids)), list(self._ids)
 
     def sample(self, logits: Tensor) -> Result:
         """Adds a token. The result has the text that is now certain, and in the end why it ended and the usage."""

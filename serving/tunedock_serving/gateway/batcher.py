@@ -1,6 +1,7 @@
 """The queue in front of the workers. It holds requests until a worker is free, so that it can still drop them."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -8,12 +9,17 @@ from dataclasses import dataclass, field
 
 from tunedock.server_options import ServerOptions
 from tunedock_serving.gateway.metrics import Metrics
+from tunedock_serving.machine import WorkerPlan
 from tunedock_serving.protocol import BUSY, Options, RequestError, Result
 
 # A batch is what a worker gets through in this time, and never fewer tokens than keep a processor's matrix units busy.
 _BATCH_SECONDS = 0.05
 _LEAST_BUDGET = 256
 _BYTES_PER_TOKEN = 4
+# A text is tokenized whole, however little of it the model reads.
+_BATCH_CHARACTERS = 250_000
+# After this long with one batch at a time, a batch gets the threads of all workers. Under load, one each does more.
+_QUIET_SECONDS = 0.2
 
 
 @dataclass(eq=False)
@@ -36,14 +42,16 @@ class Batcher:
         self,
         send: Callable[..., Awaitable[list[Result]]],
         options: ServerOptions,
-        workers: int,
+        plan: WorkerPlan,
         max_length: int,
         metrics: Metrics,
     ) -> None:
-        self._send, self._options, self._workers = send, options, workers
+        self._send, self._options, self._plan = send, options, plan
         self._max_length, self._metrics = max_length, metrics
         self._waiting: deque[_Request] = deque()
-        self._running: set[asyncio.Task[None]] = set()
+        self._running: dict[asyncio.Task[None], int] = {}
+        """With how many workers' threads each has."""
+        self._crowded_at = -math.inf
         self._timer: asyncio.TimerHandle | None = None
         # Moving sums, whose ratio is one worker's speed. They start out as that of a slow processor.
         self._tokens, self._seconds = 100.0, 0.1
@@ -71,7 +79,7 @@ class Batcher:
         # Requests take turns, so none holds up another by more than that one's own length, or one text.
         turn = max(request.unsent_cost, self._max_length)
         ahead = sum(min(other.unsent_cost, turn) for other in self._waiting)
-        wait = ahead * self._seconds / self._tokens / self._workers
+        wait = ahead * self._seconds / self._tokens / self._plan.workers
         if len(self._waiting) >= self._options.max_queue or wait > self._options.max_wait_seconds:
             raise RequestError(429, BUSY)
 
@@ -79,21 +87,26 @@ class Batcher:
         if self._timer is not None:
             self._timer.cancel()
             self._timer = None
-        while len(self._running) < self._workers and (batch := self._take()):
-            task = asyncio.create_task(self._run(batch))
-            self._running.add(task)
+        while sum(self._running.values()) < self._plan.workers and (batch := self._take()):
+            if self._running or self._waiting:
+                self._crowded_at = time.monotonic()
+            shares = self._plan.workers if time.monotonic() - self._crowded_at > _QUIET_SECONDS else 1
+            task = asyncio.create_task(self._run(batch, shares * self._plan.threads))
+            self._running[task] = shares
             task.add_done_callback(self._finished)
 
     def _finished(self, task: asyncio.Task[None]) -> None:
-        self._running.remove(task)
+        del self._running[task]
+        if self._running or self._waiting:
+            self._crowded_at = time.monotonic()
         self._dispatch()
 
     def _take(self) -> _Batch:
         """One text from each request in turn. Those that do not fit stay at the front, for the next batch."""
         room = max(_LEAST_BUDGET, self._tokens / self._seconds * _BATCH_SECONDS)
         batch: _Batch = []
-        passed_over = []
-        while self._waiting and len(batch) < self._options.batch_size:
+        passed_over, characters = [], 0
+        while self._waiting and len(batch) < self._options.batch_size and characters < _BATCH_CHARACTERS:
             request = self._waiting.popleft()
             cost = request.costs[request.sent]
             if request.done.done() or (batch and cost > room):
@@ -101,6 +114,7 @@ class Batcher:
                 continue
             batch.append((request, request.sent))
             room -= cost
+            characters += len(request.texts[request.sent])
             request.unsent_cost -= cost
             request.sent += 1
             if request.sent < len(request.texts):
@@ -108,11 +122,12 @@ class Batcher:
         self._waiting.extendleft(reversed(passed_over))
         return batch
 
-    async def _run(self, batch: _Batch) -> None:
+    async def _run(self, batch: _Batch, threads: int) -> None:
         self._metrics.batch_size.observe(len(batch))
         started = time.perf_counter()
         try:
-            results = await self._send(items=[(request.texts[index], request.options) for request, index in batch])
+            items = [(request.texts[index], request.options) for request, index in batch]
+            results = await self._send(threads=threads, items=items)
         except Exception as error:
             for request, _ in batch:
                 if not request.done.done():

@@ -8,6 +8,9 @@ from typing import cast
 from tunedock_serving.gateway.engine import Delta, GenerationRequest
 from tunedock_serving.protocol import RequestError, Result, raise_failure
 
+# Tokenizing their prompts holds up the requests that are decoding.
+_NEW_PER_STEP = 32
+
 Step = Callable[..., Awaitable[dict[str, Result]]]
 """Calls `Worker.step`."""
 
@@ -38,7 +41,8 @@ class EmbeddedEngine:
         keys: list[str] = []
         # One more step after the last request tells the worker to free what an aborted one left.
         while self._running or keys:
-            keys, new, self._new = list(self._running), self._new, {}
+            new = {key: self._new.pop(key) for key in list(self._new)[:_NEW_PER_STEP]}
+            keys = [key for key in self._running if key not in self._new]
             if keys:
                 self._observe_batch_size(len(keys))
             try:

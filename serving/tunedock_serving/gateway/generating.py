@@ -10,14 +10,25 @@ from typing import Any, cast
 from aiohttp import web
 
 from tunedock.manifest import Manifest
-from tunedock_serving.gateway import openai
+from tunedock_serving.gateway import huggingface, openai
 from tunedock_serving.gateway.engine import GenerationEngine, GenerationRequest
-from tunedock_serving.gateway.http import Route, json_response
-from tunedock_serving.protocol import MAX_TEXT_CHARACTERS, RequestError, Result, add_delta, encode, parse_body
+from tunedock_serving.gateway.http import Call, Route, json_response
+from tunedock_serving.protocol import (
+    DEFAULT_NEW_TOKENS,
+    MAX_TEXT_CHARACTERS,
+    Query,
+    RequestError,
+    Result,
+    add_delta,
+    encode,
+    load_json,
+    parse_value,
+)
 
 # A list of prompts takes at most this many places at once, so that others can still join.
 _PLACES = 16
 _COMPLETION_TOKENS = 16
+_BYTES_PER_TOKEN = 16
 
 _Choice = Callable[[str, bool], dict[str, Any]]
 """From a text, and whether it is the first of its choice, to the keys that hold it."""
@@ -28,19 +39,21 @@ class GenerationRoutes:
         self._engine, self._name, self._manifest = engine, name, manifest
         self.others: dict[str, Route] = {"/v1/completions": self._complete, "/v1/chat/completions": self._chat}
 
-    async def predict(self, _: web.Request, body: bytes) -> web.StreamResponse:
-        query = parse_body(body)
+    async def predict(self, call: Call) -> web.StreamResponse:
+        query = _read(load_json(call.body))
+        if isinstance(query, huggingface.Generation):
+            return await self._for_hugging_face(call, query)
         options = query.options(self._manifest)
-        results = await self._whole([{"input": text, **options} for text in query.texts])
+        results = await self._whole(call, [{"input": text, **options} for text in query.texts])
         return json_response(query.answer(results, self._manifest))
 
-    async def _complete(self, request: web.Request, body: bytes) -> web.StreamResponse:
-        asked = openai.Completions.read(body)
+    async def _complete(self, call: Call) -> web.StreamResponse:
+        asked = openai.Completions.read(load_json(call.body))
         requests = asked.requests([{"prompt": text} for text in asked.prompt], asked.max_tokens or _COMPLETION_TOKENS)
-        return await self._respond(request, asked, requests, "text_completion", lambda text, _: {"text": text})
+        return await self._respond(call, asked, requests, "text_completion", lambda text, _: {"text": text})
 
-    async def _chat(self, request: web.Request, body: bytes) -> web.StreamResponse:
-        asked = openai.Chat.read(body)
+    async def _chat(self, call: Call) -> web.StreamResponse:
+        asked = openai.Chat.read(load_json(call.body))
         if sum(len(message.content) for message in asked.messages) > MAX_TEXT_CHARACTERS:
             raise RequestError(400, "The messages are far past the model's context window. Shorten them.")
         requests = asked.requests(
@@ -53,10 +66,10 @@ class GenerationRoutes:
             }
 
         kind = "chat.completion.chunk" if asked.stream else "chat.completion"
-        return await self._respond(request, asked, requests, kind, choice)
+        return await self._respond(call, asked, requests, kind, choice)
 
     async def _respond(
-        self, request: web.Request, asked: openai.Sampling, requests: list[dict[str, Any]], kind: str, choice: _Choice
+        self, call: Call, asked: openai.Sampling, requests: list[dict[str, Any]], kind: str, choice: _Choice
     ) -> web.StreamResponse:
         head = {"id": f"cmpl-{secrets.token_hex(12)}", "object": kind, "created": int(time.time()), "model": self._name}
 
@@ -64,38 +77,40 @@ class GenerationRoutes:
             return {"index": index, **choice(delta["text"], first), "finish_reason": delta.get("finish_reason")}
 
         if not asked.stream:
-            results = await self._whole(requests)
+            results = await self._whole(call, requests)
             choices = [describe(index, result) for index, result in enumerate(results)]
             return json_response(head | {"choices": choices, "usage": _usage(results, asked.n)})
 
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
-
-        async def send(event: bytes) -> None:
-            # The status is held back until there is a token, so that a prompt that is too long still gets its 400.
-            await response.prepare(request)
-            await response.write(b"data: " + event + b"\n\n")
-
-        begun: set[int] = set()
-        ends: dict[int, Result] = {}
-        with contextlib.suppress(ConnectionError):
-            try:
-                async with contextlib.aclosing(self._deltas(requests)) as deltas:
-                    async for index, delta in deltas:
-                        ends[index] = delta
-                        if delta["text"] or "finish_reason" in delta or index not in begun:
-                            await send(encode(head | {"choices": [describe(index, delta, index not in begun)]}))
-                            begun.add(index)
-            except RequestError as error:
-                if not response.prepared:
-                    raise
-                await send(error.body())
-                return response
+        async def events() -> AsyncGenerator[bytes, None]:
+            latest: dict[int, Result] = {}
+            async with contextlib.aclosing(self._deltas(requests)) as deltas:
+                async for index, delta in deltas:
+                    if delta["text"] or "finish_reason" in delta or index not in latest:
+                        yield encode(head | {"choices": [describe(index, delta, index not in latest)]})
+                    latest[index] = delta
             if asked.stream_options.include_usage:
-                await send(encode(head | {"choices": [], "usage": _usage([ends[at] for at in sorted(ends)], asked.n)}))
-            await send(b"[DONE]")
-        return response
+                yield encode(head | {"choices": [], "usage": _usage([latest[at] for at in sorted(latest)], asked.n)})
+            yield b"[DONE]"
 
-    async def _whole(self, requests: list[dict[str, Any]]) -> list[Result]:
+        return await call.stream(events())
+
+    async def _for_hugging_face(self, call: Call, asked: huggingface.Generation) -> web.StreamResponse:
+        if not asked.stream:
+            return json_response([asked.answer(result) for result in await self._whole(call, [asked.request()])])
+
+        async def events() -> AsyncGenerator[bytes, None]:
+            result: Result = {"text": ""}
+            async with contextlib.aclosing(self._deltas([asked.request()])) as deltas:
+                async for index, delta in deltas:
+                    add_delta(result, delta)
+                    ending = asked.answer(result) if "finish_reason" in delta else {}
+                    yield encode({"index": index, "token": {"text": delta["text"], "special": False}, **ending})
+
+        return await call.stream(events())
+
+    async def _whole(self, call: Call, requests: list[dict[str, Any]]) -> list[Result]:
+        longest = (min(each["max_tokens"] or DEFAULT_NEW_TOKENS, self._manifest.max_length) for each in requests)
+        await call.reserve_answer(_BYTES_PER_TOKEN * sum(longest))
         results: list[Result] = [{"text": ""} for _ in requests]
         async with contextlib.aclosing(self._deltas(requests)) as deltas:
             async for index, delta in deltas:
@@ -127,6 +142,10 @@ class GenerationRoutes:
         finally:
             for task in tasks:
                 task.cancel()
+
+
+def _read(values: object) -> Query | huggingface.Generation:
+    return huggingface.Generation.read(values) if huggingface.is_theirs(values) else parse_value(values)
 
 
 def _usage(ends: list[Result], choices_per_prompt: int) -> dict[str, int]:

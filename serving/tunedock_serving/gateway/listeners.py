@@ -21,6 +21,8 @@ async def listen(
         runner = web.AppRunner(
             served,
             access_log=None,
+            auto_decompress=False,
+            read_bufsize=2**14,
             handler_cancellation=True,
             keepalive_timeout=options.client_seconds,
             shutdown_timeout=RESPONSE_TIMEOUT_SECONDS,

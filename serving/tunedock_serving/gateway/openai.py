@@ -1,16 +1,13 @@
 """The request bodies of OpenAI's API, as far as they apply here."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PositiveInt
 
-from tunedock_serving.protocol import MAX_TEXT_CHARACTERS, RequestError, load_json
+from tunedock_serving.gateway.bodies import Body, Seed, Share, Stops, Temperature, Text, listed
+from tunedock_serving.protocol import RequestError, parse_texts
 
 _MOST_CHOICES = 16
-
-
-def _listed(value: object) -> object:
-    return [] if value is None else [value] if isinstance(value, str) else value
 
 
 def _joined(content: object) -> object:
@@ -26,37 +23,25 @@ def _system(role: str) -> str:
     return "system" if role == "developer" else role
 
 
-# A length limit makes pydantic refuse half of a surrogate pair as well.
-Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
-
-
-class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    # These change nothing here.
-    model: Any = None
-    user: Any = None
-    metadata: Any = None
-    store: Any = None
-
-    @classmethod
-    def read(cls, body: bytes) -> Self:
-        values = load_json(body)
-        if not isinstance(values, dict):
-            raise RequestError(400, "The body is not a JSON object. Send one, as for OpenAI's API.")
-        try:
-            return cls.model_validate({key: value for key, value in values.items() if value is not None})
-        except ValidationError as error:
-            problem = error.errors(include_input=False)[0]
-        place = ascii(".".join(map(str, problem["loc"]))[:80])
-        cause = (
-            "this server does not support it; leave it out" if problem["type"] == "extra_forbidden" else problem["msg"]
+def _texts(items: list[Any]) -> list[str]:
+    if isinstance(items[0], int | list):
+        raise RequestError(
+            400,
+            "The input is token ids, which are those of OpenAI's models and not this one's. Send texts. For "
+            "LangChain's OpenAIEmbeddings, set check_embedding_ctx_length=False.",
         )
-        raise RequestError(400, f"{place}: {cause}.")
+    return parse_texts(items)
+
+
+class _Body(Body):
+    IGNORED = (
+        *("model", "user", "metadata", "store", "parallel_tool_calls", "service_tier", "safety_identifier"),
+        *("prompt_cache_key", "prompt_cache_retention"),
+    )
 
 
 class Embeddings(_Body):
-    input: Annotated[list[Any], BeforeValidator(_listed), Field(min_length=1)]
+    input: Annotated[list[Any], BeforeValidator(listed), Field(min_length=1), AfterValidator(_texts)]
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: PositiveInt | None = None
     prompt_name: Text | None = None
@@ -68,12 +53,10 @@ class _StreamOptions(BaseModel):
 
 class Sampling(_Body):
     max_tokens: PositiveInt | None = None
-    temperature: Annotated[float, Field(ge=0, le=2)] = 1
-    top_p: Annotated[float, Field(ge=0, le=1)] = 1
-    stop: Annotated[
-        list[Annotated[str, Field(min_length=1, max_length=256)]], BeforeValidator(_listed), Field(max_length=16)
-    ] = []
-    seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
+    temperature: Temperature = 1
+    top_p: Share = 1
+    stop: Stops = []
+    seed: Seed | None = None
     n: Annotated[int, Field(ge=1, le=_MOST_CHOICES)] = 1
     stream: bool = False
     stream_options: _StreamOptions = _StreamOptions()
@@ -91,7 +74,7 @@ class Sampling(_Body):
 
 
 class Completions(Sampling):
-    prompt: Annotated[list[Text], BeforeValidator(_listed), Field(min_length=1, max_length=_MOST_CHOICES)]
+    prompt: Annotated[list[Text], BeforeValidator(listed), Field(min_length=1, max_length=_MOST_CHOICES)]
     echo: Literal[False] = False
     best_of: Literal[1] = 1
 
@@ -101,6 +84,13 @@ class _Message(BaseModel):
     content: Annotated[Text, BeforeValidator(_joined)]
 
 
+class _PlainText(Body):
+    type: Literal["text"]
+
+
 class Chat(Sampling):
+    response_format: _PlainText | None = None
+    tools: Annotated[list[Any], Field(max_length=0)] = []
+    tool_choice: Literal["none", "auto"] = "none"
     messages: Annotated[list[_Message], Field(min_length=1, max_length=1000)]
     max_completion_tokens: PositiveInt | None = None

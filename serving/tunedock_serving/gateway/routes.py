@@ -2,6 +2,7 @@
 
 import hmac
 import time
+from contextlib import suppress
 from importlib import resources
 from typing import Protocol
 
@@ -10,21 +11,24 @@ from aiohttp.typedefs import Handler
 
 from tunedock.server_options import ServerOptions
 from tunedock_serving.archive import Unpacked
+from tunedock_serving.gateway.budget import ByteBudget
 from tunedock_serving.gateway.canary import Canary
-from tunedock_serving.gateway.http import Route, json_response, read_body, refusal
+from tunedock_serving.gateway.http import Call, Route, json_response, refusal
 from tunedock_serving.gateway.metrics import Metrics
-from tunedock_serving.protocol import BUSY, MAX_BODY_BYTES, RequestError
+from tunedock_serving.protocol import BUSY, RequestError
 
 _PAGE_POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'"
 # Bodies are held while they arrive and wait, so their number is limited even before they reach the queue.
 _MOST_IN_FLIGHT = 1024
+# For the bodies in flight, and as much again for the answers.
+_BUDGET_BYTES = 64 * 2**20
 
 
 class TaskRoutes(Protocol):
     others: dict[str, Route]
     """By path, the routes that only this task has."""
 
-    async def predict(self, request: web.Request, body: bytes, /) -> web.StreamResponse: ...
+    async def predict(self, call: Call, /) -> web.StreamResponse: ...
 
 
 class Gateway:
@@ -44,6 +48,7 @@ class Gateway:
         self._options, self._metrics, self._canary = options, metrics, canary
         self._keys = [key.encode() for key in options.keys]
         self._in_flight = 0
+        self._bodies, self._answers = (ByteBudget(_BUDGET_BYTES, options.max_wait_seconds) for _ in range(2))
         self._facts = {"name": name, "task": archive.manifest.task, "digest": archive.digest}
         metrics.model.info(self._facts)
         metrics.ready.set_function(lambda: self.answering)
@@ -55,9 +60,9 @@ class Gateway:
         self._metrics.model.info(self._facts)
 
     def application(self) -> web.Application:
-        application = web.Application(middlewares=[self._finish], client_max_size=MAX_BODY_BYTES)
+        application = web.Application(middlewares=[self._finish])
         application.on_response_prepare.append(self._sign)
-        paths = ("/predictions/{name}", "/v1/models/{name}:predict", "/score")
+        paths = ("/predictions/{name}", "/v1/models/{name}:predict", "/score", "/")
         routes: dict[str, Route] = dict.fromkeys(paths, self._task.predict)
         application.add_routes(
             [
@@ -66,6 +71,7 @@ class Gateway:
                 web.get("/readyz", self._readiness),
                 web.get("/metrics", self._report_metrics),
                 web.get("/v1/models", self._list_models),
+                web.get("/v1/models/{name}", self._describe_model),
                 web.get("/docs", self._page),
             ]
         )
@@ -93,8 +99,7 @@ class Gateway:
     def _guarded(self, route: Route) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
             self._authorize(request)
-            if request.match_info.get("name", self._name) != self._name:
-                raise RequestError(404, f"There is no such model here. This server has {self._name!r}.")
+            self._check_name(request)
             if not self.answering:
                 raise RequestError(503, "The model is loading. Send the request again when /readyz answers 200.")
             if self._in_flight >= _MOST_IN_FLIGHT + self._options.max_queue:
@@ -102,10 +107,15 @@ class Gateway:
             started = time.perf_counter()
             self._in_flight += 1
             try:
-                body = await read_body(request, self._options.client_seconds)
-                response = await self._canary.answer(request, body) if self._canary else None
-                if response is None:
-                    response = await route(request, body)
+                with Call(request, self._bodies, self._answers, self._options.client_seconds) as call:
+                    await call.read_body()
+                    response = await self._canary.answer(call) if self._canary else None
+                    if response is None:
+                        response = await route(call)
+                    if self.draining:
+                        response.force_close()
+                    with suppress(ConnectionError):
+                        await call.write(response)
             finally:
                 self._in_flight -= 1
             self._metrics.seconds.observe(time.perf_counter() - started)
@@ -126,8 +136,19 @@ class Gateway:
 
     async def _list_models(self, request: web.Request) -> web.Response:
         self._authorize(request)
-        model = {"id": self._name, "object": "model", "created": 0, "owned_by": "tunedock"}
-        return json_response({"object": "list", "data": [model]})
+        return json_response({"object": "list", "data": [self._model()]})
+
+    async def _describe_model(self, request: web.Request) -> web.Response:
+        self._authorize(request)
+        self._check_name(request)
+        return json_response(self._model())
+
+    def _model(self) -> dict[str, object]:
+        return {"id": self._name, "object": "model", "created": 0, "owned_by": "tunedock"}
+
+    def _check_name(self, request: web.Request) -> None:
+        if request.match_info.get("name", self._name) != self._name:
+            raise RequestError(404, f"There is no such model here. This server has {self._name!r}.")
 
     async def _page(self, _: web.Request) -> web.Response:
         page = resources.files(__package__).joinpath("docs.html").read_text(encoding="utf-8")

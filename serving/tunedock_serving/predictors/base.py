@@ -1,7 +1,7 @@
 """What every predictor does: answering, and proving by its probes that it is the model that was trained."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest, Precision, Probe
+from tunedock_serving.limits import Limits
 from tunedock_serving.predictors.model import Model
 from tunedock_serving.protocol import Result
 
@@ -70,6 +71,19 @@ class Predictor(ABC):
     @classmethod  # noqa: B027
     def save_calibration(cls, model: Model, texts: Sequence[str], folder: Path) -> None:
         """Saves what int8 needs, if that is one of the variants."""
+
+    @classmethod
+    def relax_int8(cls, model: Model, folder: Path) -> Iterator[str]:
+        """Each step changes the calibration in `folder` so that int8 is more exact and slower, and says how."""
+        return iter(())
+
+    @classmethod
+    def kv_cache_bytes(cls, model: Model) -> int:
+        """What its longest request takes beside the weights, in float32."""
+        return 0
+
+    def prepare_to_serve(self, limits: Limits) -> None:  # noqa: B027
+        """Does what would otherwise hold up a live request."""
 
     @abstractmethod
     def run(self, texts: Sequence[str]) -> Outputs: ...

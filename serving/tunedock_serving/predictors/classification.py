@@ -50,8 +50,8 @@ class Classifier(EncodingPredictor):
         return DecisionRule(self.manifest).outputs(self.evidence(module, batch))
 
     @classmethod
-    def fast_pooling(cls, manifest: Manifest) -> Pooling | None:
-        mode = manifest.pooling or "cls"
+    def fast_pooling(cls, model: Model) -> Pooling | None:
+        mode = model.manifest.pooling or getattr(model.module.config, "classifier_pooling", "cls")
         return mode if mode == "cls" or mode == "mean" else None
 
     def head_after_pooling(self, model: Model) -> Any:
@@ -78,9 +78,11 @@ class Classifier(EncodingPredictor):
 
 
 def sequence_classification_head(module: Any) -> nn.Module:
-    """The layers of a BERT-style classifier that lead from the CLS token's state to the logits."""
+    """The layers of transformers' classifier that lead from the pooled state to the logits."""
     if module.config.model_type == "distilbert":
         return nn.Sequential(module.pre_classifier, nn.ReLU(), module.classifier)
+    if module.config.model_type == "modernbert":
+        return nn.Sequential(module.head, module.classifier)
     # These pick the first token out of a whole text themselves.
     pooler = getattr(module.base_model, "pooler", None) or nn.Identity()
     return nn.Sequential(nn.Unflatten(1, (1, -1)), pooler, module.classifier)

@@ -69,8 +69,8 @@ class Embedder(EncodingPredictor):
         return self.finish(torch.cat([pool(mode, states, mask) for mode in self.settings.pooling], dim=1))
 
     @classmethod
-    def fast_pooling(cls, manifest: Manifest) -> Pooling | None:
-        settings = cast(Embedding, manifest.embedding)
+    def fast_pooling(cls, model: Model) -> Pooling | None:
+        settings = cast(Embedding, model.manifest.embedding)
         mode, *others = settings.pooling
         return mode if (mode == "cls" or mode == "mean") and not others and settings.include_prompt else None
 

@@ -1,22 +1,25 @@
 """Predictors that read a text once and give one row of numbers for it."""
 
+import logging
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, load_file, save_file
 
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest, Precision
-from tunedock_serving.engine.architectures import has_fast_path
+from tunedock_serving.engine.architectures import has_fast_path, layers_of
 from tunedock_serving.engine.building import CALIBRATION_FILE, Encode, build_encoder, calibrate
 from tunedock_serving.engine.encoder import Pooling
 from tunedock_serving.engine.grouping import group_by_length
 from tunedock_serving.engine.linears import speed_up_linears
+from tunedock_serving.engine.padded import Padded
+from tunedock_serving.limits import Limits
 from tunedock_serving.predictors.base import PROBE_TEXTS, FastPath, Outputs, Predictor, Values
 from tunedock_serving.predictors.model import Model
 from tunedock_serving.protocol import Result
@@ -24,6 +27,8 @@ from tunedock_serving.protocol import Result
 # Per device: the padding that costs about as much as a forward pass, and the most tokens in one, padding included.
 _BATCHING = {"cpu": (24, 2048), "cuda": (4096, 16384)}
 _CALIBRATION_TOKENS = 64
+
+logger = logging.getLogger(__name__)
 
 
 class EncodingPredictor(Predictor):
@@ -42,12 +47,26 @@ class EncodingPredictor(Predictor):
         elif fast:
             speed_up_linears(model.module)
 
+    def prepare_to_serve(self, limits: Limits) -> None:
+        if not isinstance(self._encode, Padded):
+            return
+        expected = self.run(PROBE_TEXTS).values
+        try:
+            self._encode.capture_graphs(self.manifest.max_length)
+            if self.distance(expected, self.run(PROBE_TEXTS).values) <= self.tolerance:
+                return
+            problem = "they change the probes' answers"
+        except RuntimeError as error:
+            problem = str(error).partition("\n")[0]
+        logger.warning("CUDA graphs are passed over: %s.", problem)
+        self._encode.drop_graphs()
+
     @abstractmethod
     def forward(self, module: Any, batch: dict[str, torch.Tensor]) -> torch.Tensor:
         """One row of numbers for each text of a padded batch, from the transformers model."""
 
     @classmethod
-    def fast_pooling(cls, manifest: Manifest) -> Pooling | None:
+    def fast_pooling(cls, model: Model) -> Pooling | None:
         """What `finish` needs from the fast encoder, if that can supply it."""
         return None
 
@@ -113,6 +132,15 @@ class EncodingPredictor(Predictor):
             (on_cpu := model.copy()).to("cpu")
             save_file(calibrate(on_cpu.module, pooling, starts), folder / CALIBRATION_FILE)
 
+    @classmethod
+    def relax_int8(cls, model: Model, folder: Path) -> Iterator[str]:
+        """The first layers are the most sensitive, since all the others amplify their errors."""
+        path, layers = folder / CALIBRATION_FILE, len(layers_of(model.module))
+        scales = load(path.read_bytes())
+        for count in sorted({layers * quarters // 4 for quarters in (1, 2, 3)} - {0}):
+            save_file({name: each for name, each in scales.items() if int(name.partition(".")[0]) >= count}, path)
+            yield f"the first {count} of {layers} layers in bfloat16"
+
     def record_probes(self) -> Manifest:
         manifest = super().record_probes()
         with torch.inference_mode():
@@ -126,4 +154,4 @@ class EncodingPredictor(Predictor):
 
     @classmethod
     def _pooling(cls, model: Model) -> Pooling | None:
-        return cls.fast_pooling(model.manifest) if has_fast_path(model.module) else None
+        return cls.fast_pooling(model) if has_fast_path(model.module) else None

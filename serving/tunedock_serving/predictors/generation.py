@@ -13,13 +13,15 @@ from transformers import AutoModelForCausalLM
 from tunedock.errors import UserError
 from tunedock.manifest import Generation, Manifest, Precision
 from tunedock_serving.archive import BASE_FOLDER
-from tunedock_serving.engine.decoder import Decoder, KVCache, attention_window
+from tunedock_serving.engine.decoder import Decoder, attention_window
 from tunedock_serving.engine.detokenizer import Detokenizer
 from tunedock_serving.engine.grouping import group_by_length
+from tunedock_serving.engine.kv_cache import KVCache, values_per_token
 from tunedock_serving.engine.linears import has_kernels, speed_up_linears
 from tunedock_serving.engine.request import Request
 from tunedock_serving.engine.sampling import Sampler
 from tunedock_serving.engine.scheduler import Scheduler
+from tunedock_serving.limits import Limits
 from tunedock_serving.patches import set_4bit_compute_dtype
 from tunedock_serving.predictors.adapters import apply_adapter
 from tunedock_serving.predictors.base import PROBE_TEXTS, FastPath, Outputs, Predictor
@@ -129,7 +131,14 @@ class Generator(Predictor):
 
     @cached_property
     def scheduler(self) -> Scheduler:
-        return Scheduler(self.module, self.decoder)
+        return Scheduler(self.module, self.decoder, Limits())
+
+    def prepare_to_serve(self, limits: Limits) -> None:
+        self.scheduler = Scheduler(self.module, self.decoder, limits)
+
+    @classmethod
+    def kv_cache_bytes(cls, model: Model) -> int:
+        return 4 * values_per_token(model.module.config) * model.manifest.max_length
 
     def new_request(
         self,
@@ -155,6 +164,12 @@ class Generator(Predictor):
                 400,
                 f"The prompt has {len(ids)} tokens, and the model's context window takes from 1 to "
                 f"{self.manifest.max_length - 1}. Shorten it.",
+            )
+        if (room := min(room, self.scheduler.cache_tokens - len(ids))) < 1:
+            raise RequestError(
+                400,
+                f"The prompt has {len(ids)} tokens, and this server's memory holds {self.scheduler.cache_tokens}. "
+                "Shorten it, or give the server more memory.",
             )
         start = self.settings.answer_start or "" if messages or (input and self.settings.chat) else ""
         return Request(

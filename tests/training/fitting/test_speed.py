@@ -15,7 +15,7 @@ from tests.support.commands import refusal, tunedock, write_recipe
 from tests.support.models import ARCHITECTURES, review_rows, save_tiny_model
 from tests.support.other_tasks import save_tiny_generator
 from tunedock.recipe import load_recipe
-from tunedock_serving.engine.architectures import has_fast_path, layers_of
+from tunedock_serving.engine.architectures import is_bert_style, layers_of
 from tunedock_serving.engine.grouping import group_by_length
 from tunedock_training.fitting import memory
 from tunedock_training.fitting.batches import MicroBatches, shuffled_batches
@@ -65,7 +65,7 @@ def test_the_gradient_is_that_of_plain_peft(tmp_path, architecture, head):
         next(each for each in frozen[0].modules() if "Norm" in type(each).__name__).register_forward_hook(
             lambda *_, calls=calls: calls.append(1)
         )
-        if has_fast_path(model):
+        if is_bert_style(model):
             leave_out_padding(model, len(frozen), cls_only=task.reads_first_token)
         task.spare_padding = 4
         FrozenOutputs().attach(model, frozen, dtype)
@@ -209,3 +209,10 @@ def test_auto_takes_what_fits(tmp_path, base_model, monkeypatch):
     assert trained(tmp_path, base_model, "run", batch_size="auto", steps=2)["recipe"]["training"]["batch_size"] < 16
     monkeypatch.setattr(memory, "free_bytes", lambda _: 0)
     assert "Not even one" in refusal("train", tmp_path / "recipe.yaml", "--out", tmp_path / "other")
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, np.empty])
+def test_running_out_of_main_memory_names_the_settings(tmp_path, base_model, monkeypatch, allocate):
+    monkeypatch.setattr(torch.optim.AdamW, "step", lambda *_: allocate(2**58))
+    message = refusal("train", write_recipe(tmp_path, base_model, steps=2), "--out", tmp_path / "run")
+    assert "machine ran out of memory" in message and "training.gradient_accumulation" in message

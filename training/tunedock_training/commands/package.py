@@ -79,6 +79,7 @@ def package_model(
         if len(texts := reference.sample.texts) >= training_class(manifest.task).gate_rows:
             kind.save_calibration(trained, [texts[at] for at in _spread(texts, _CALIBRATION_TEXTS)], folder)
         precisions, parameters = kind.variants(trained), trained.module.num_parameters()
+        kv_cache_bytes = kind.kv_cache_bytes(trained)
         del trained
 
         manifest = manifest.model_copy(update={"base_digest": base and base.digest})
@@ -97,6 +98,7 @@ def package_model(
             gate=gate,
             variants=variants,
             parameters=parameters,
+            kv_cache_bytes=kv_cache_bytes,
             base=base,
             four_bit=bool(base and manifest.generation and manifest.generation.four_bit),
             data_digests=run.record().data_digests if run.started() else {},

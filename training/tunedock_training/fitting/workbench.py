@@ -12,7 +12,7 @@ from transformers import TrainerCallback, set_seed
 
 from tunedock.errors import UserError
 from tunedock.recipe import Recipe, Training
-from tunedock_serving.engine.architectures import has_fast_path
+from tunedock_serving.engine.architectures import is_bert_style
 from tunedock_serving.predictors import Model
 from tunedock_training.data.rows import Rows
 from tunedock_training.fitting.frozen_layers import FrozenOutputs, disable_dropout
@@ -133,7 +133,7 @@ class Workbench:
         module, dtype = without_peft(model.module), choose_precision(training)
         frozen, on_cpu = frozen_layers(module, training), model.device.type == "cpu"
         longest = int(max(column.lengths.max() for rows in self.rows(model) for column in rows.columns))
-        if unpadded := on_cpu and has_fast_path(module) and longest <= EAGER_ATTENTION_TOKENS:
+        if unpadded := on_cpu and is_bert_style(module) and longest <= EAGER_ATTENTION_TOKENS:
             leave_out_padding(module, len(frozen), cls_only=self.task.reads_first_token)
         # Under ZeRO-3 every device has to make as many forward passes as the others.
         if training.strategy != "zero3":

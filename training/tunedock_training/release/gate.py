@@ -34,14 +34,27 @@ def judge_variant(
     precision: Precision, model: Model, folder: Path, sample: Sample, scores: Scores, outputs: Values
 ) -> Variant:
     """Runs the model from `folder` in one precision, against its float32 `scores` and `outputs` on the sample."""
-    manifest, task = model.manifest, training_class(model.manifest.task)
-    least = task.gate_rows
+    least = training_class(model.manifest.task).gate_rows
     if len(sample) < least:
         return Variant(
             passed=False, reason=f"{len(sample)} texts are too few to tell; pass --data with {least} or more"
         )
     if precision == "int8" and not has_kernels(torch.int8):
         return Variant(passed=False, reason="scoring it takes an x86 processor with AVX2")
+    variant = _try_variant(precision, model, folder, sample, scores, outputs)
+    if precision == "int8" and not variant.passed:
+        for change in predictor_class(model.manifest).relax_int8(model, folder):
+            variant = _try_variant(precision, model, folder, sample, scores, outputs)
+            variant = variant.model_copy(update={"reason": f"with {change}, {variant.reason}"})
+            if variant.passed:
+                break
+    return variant
+
+
+def _try_variant(
+    precision: Precision, model: Model, folder: Path, sample: Sample, scores: Scores, outputs: Values
+) -> Variant:
+    manifest, task = model.manifest, training_class(model.manifest.task)
     fast = FastPath(precision, "cpu" if precision == "int8" else default_device(), folder)
     predictor = predictor_class(manifest)(model, fast)
     if not (gap := predictor.probe_gap()) <= VARIANT_TOLERANCE * 3 / 4:
@@ -50,7 +63,7 @@ def judge_variant(
     if not np.isfinite(own_outputs).all():
         return Variant(passed=False, reason="its numbers overflow")
     checks = [task.check_outputs(manifest, outputs, own_outputs)]
-    checks += task.check_scores(scores, own_scores) if len(sample.rows) >= least else []
+    checks += task.check_scores(scores, own_scores) if len(sample.rows) >= task.gate_rows else []
     return Variant(
         passed=all(passed for passed, _ in checks), reason="; ".join(text for _, text in checks), scores=own_scores
     )

@@ -1,9 +1,12 @@
-"""The OpenAI routes, through OpenAI's own client."""
+"""OpenAI's, LangChain's and Hugging Face's own clients, with their default settings."""
 
 import httpx
 import openai
 import psutil
 import pytest
+import tiktoken
+from huggingface_hub import InferenceClient
+from langchain_openai import ChatOpenAI, OpenAIEmbeddings
 
 from tests.support.commands import wait_until
 from tests.support.models import review_rows
@@ -98,10 +101,65 @@ def test_a_prompt_past_the_window_gets_400(chat, stream):
     assert chat("x" * (CONTEXT - 20), max_tokens=99, temperature=0).usage.total_tokens == CONTEXT
 
 
-@pytest.mark.parametrize("options", [{"temperature": 3}, {"tools": []}, {"frequency_penalty": 1}, {"max_tokens": 0}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"temperature": 3},
+        {"tools": [{"type": "function"}]},
+        {"response_format": {"type": "json_object"}},
+        {"frequency_penalty": 1},
+        {"max_tokens": 0},
+    ],
+)
 def test_what_cannot_be_honoured_is_refused_by_name(chat, options):
     with pytest.raises(openai.BadRequestError, match=next(iter(options))):
         chat(**options)
+
+
+def test_fields_that_change_nothing_are_accepted(chat):
+    harmless = {"response_format": {"type": "text"}, "tools": [], "tool_choice": "none", "parallel_tool_calls": False}
+    harmless |= {"service_tier": "auto", "safety_identifier": "someone", "prompt_cache_key": "a"}
+    assert chat(max_tokens=5, temperature=0, **harmless).choices == chat(max_tokens=5, temperature=0).choices
+
+
+def test_a_model_can_be_retrieved_by_its_name(servers):
+    models = client_of(servers["generation"]).models
+    assert models.retrieve("sentiment") == models.list().data[0]
+    with pytest.raises(openai.NotFoundError, match="'sentiment'"):
+        models.retrieve("other")
+
+
+def test_langchain_is_told_what_to_change_and_then_works(servers, chat, monkeypatch):
+    # OpenAI's own vocabulary would be downloaded.
+    ranks = {bytes([byte]): byte for byte in range(256)}
+    encoding = tiktoken.Encoding("bytes", pat_str=".", mergeable_ranks=ranks, special_tokens={})
+    monkeypatch.setattr(tiktoken, "encoding_for_model", lambda _: encoding)
+
+    def at(task):
+        return {"base_url": f"{servers[task].url}/v1", "api_key": KEY, "http_client": httpx.Client(trust_env=False)}
+
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        OpenAIEmbeddings(**at("embedding")).embed_query("good")
+    vector = OpenAIEmbeddings(**at("embedding"), check_embedding_ctx_length=False).embed_query("good")
+    assert vector == pytest.approx(servers["embedding"].predict("good").json()["result"], abs=1e-5)
+    answer = ChatOpenAI(**at("generation"), max_tokens=5, temperature=0).invoke("hello")
+    assert answer.content == chat(max_tokens=5, temperature=0).choices[0].message.content
+
+
+def test_hugging_faces_client_embeds_and_generates(servers, chat):
+    embedder, writer = (InferenceClient(each.url, token=KEY) for each in servers.values())
+    vectors = embedder.feature_extraction(TEXTS[:3])
+    assert vectors[1] == pytest.approx(servers["embedding"].predict(TEXTS[1]).json()["result"], abs=1e-5)
+    assert embedder.sentence_similarity(TEXTS[0], TEXTS[1:3]) == pytest.approx(vectors[1:] @ vectors[0], abs=1e-5)
+
+    expected, prompt = chat(max_tokens=8, temperature=0).choices[0].message.content, "user: hello</s>assistant:"
+    assert writer.text_generation(prompt).startswith(expected)
+    assert "".join(writer.text_generation(prompt, max_new_tokens=8, stream=True)) == expected
+    assert writer.text_generation(prompt, max_new_tokens=8, details=True).details.generated_tokens == 8
+    reply = writer.chat_completion([{"role": "user", "content": "hello"}], max_tokens=8, temperature=0)
+    assert reply.choices[0].message.content == expected
+    with pytest.raises(ValueError, match="top_k"):
+        writer.text_generation(prompt, top_k=3)
 
 
 def test_half_a_surrogate_pair_is_refused(servers):
