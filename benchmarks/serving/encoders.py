@@ -27,6 +27,9 @@ from tunedock_training.models.base_model import fetch_base_model
 CLIENTS = 32
 # Infinity's ONNX classifier does not cut a text to the model's window.
 REVIEW_CHARACTERS = 1500
+# Beside the best peer that passes the gate: the least for a rate, and the most for a time.
+TARGETS = {"tweets_per_s": 5, "reviews_per_s": 3, "tweet_ms": 0.4, "review_ms": 0.5}
+EMBEDDING_TARGET, OTHER_ARCHITECTURES_TARGET = 4, 3
 
 
 def read_texts(path: Path) -> list[str]:
@@ -99,6 +102,19 @@ def front_seconds(pid: int) -> float:
     return sum(sum(process.cpu_times()[:2]) for process in (gateway, *gateway.children()))
 
 
+def ratios(rows: dict[str, dict], release: Release) -> dict[str, str]:
+    targets = dict(TARGETS)
+    if release.task == "embedding" or "distilbert" not in release.base_model:
+        is_small = release.task == "embedding" and "mpnet" not in release.base_model
+        targets = {"tweets_per_s": EMBEDDING_TARGET if is_small else OTHER_ARCHITECTURES_TARGET}
+    peers = [row for name, row in rows.items() if not name.startswith("tunedock") and row["closeness"] >= 0.99]
+    found = {}
+    for key in TARGETS if peers and "tunedock" in rows else ():
+        best = (max if key.endswith("per_s") else min)(peer[key] for peer in peers)
+        found[key] = f"{rows['tunedock'][key] / best:.2f}x" + (f" (target {targets[key]}x)" if key in targets else "")
+    return found
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in ("release", "tweets", "reviews"):
@@ -110,17 +126,17 @@ def main() -> None:
     tweets, reviews = read_texts(arguments.tweets), read_texts(arguments.reviews)
     mix = [(reviews if at % 10 == 5 else tweets).pop() for at in range(count // 3)]
     crowds = {"tweets": tweets[:count], "reviews": reviews[: max(count // 10, CLIENTS)], "mix": mix}
-    alone = {"tweet": [tweets.pop() for _ in range(41)], "review": [reviews.pop() for _ in range(7)]}
+    alone = {"tweet": [tweets.pop() for _ in range(41)], "review": [reviews.pop() for _ in range(11)]}
     warm_up = [tweets.pop() for _ in range(2 * CLIENTS)]
 
-    reference = None
+    reference, rows = None, {}
     for name, start in contenders(arguments.release, release).items():
         if arguments.only and name not in arguments.only.split(","):
             continue
         with start() as server:
             ask = asker(name, server.url, release.task)
             run_load(ask, warm_up, CLIENTS)
-            row = {"server": name, "start_s": server.start_seconds}
+            rows[name] = row = {"server": name, "start_s": server.start_seconds}
             answers = []
             for kind, texts in crowds.items():
                 before = front_seconds(server.pid)
@@ -139,6 +155,7 @@ def main() -> None:
             json.dumps({key: float(f"{value:.4g}") if key != "server" else value for key, value in row.items()}),
             flush=True,
         )
+    print(json.dumps(ratios(rows, release)))
 
 
 if __name__ == "__main__":

@@ -1,43 +1,61 @@
-"""The predictor with no server, beside transformers in float32 on padded batches of 32. It uses a GPU if there is one.
+"""The predictor with no server, beside transformers in float32 and, on a processor, beside OpenVINO.
 
-python -m benchmarks.serving.in_process RELEASE TWEETS
+    python -m benchmarks.serving.in_process RELEASE TWEETS REVIEWS
+
+Engines that pad get batches of like length.
 """
 
+import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
-from benchmarks.serving.encoders import read_texts
+from benchmarks.serving import openvino_peer
+from benchmarks.serving.encoders import peer_folder, read_texts
+from tunedock.release import Release
 from tunedock_serving.archive import MODEL_FOLDER, unpack
+from tunedock_serving.limits import Limits
 from tunedock_serving.predictors import choose_precisions, load_predictor, predictor_class
 
 
-def rate(run, texts: list[str], batch: int) -> int:
-    for timed in (texts[:batch], texts) if not torch.cuda.is_available() else (texts, texts):
+def seconds(run: Callable, batches: list[list[str]]) -> list[float]:
+    """For each batch, after a warm-up on the same ones."""
+    times = []
+    for batch in batches * 2:
         started = time.perf_counter()
-        for start in range(0, len(timed), batch):
-            run(timed[start : start + batch])
-    return round(len(texts) / (time.perf_counter() - started))
+        run(batch)
+        times.append(time.perf_counter() - started)
+    return times[len(batches) :]
 
 
-def main(release: str, tweets: str) -> None:
-    texts = read_texts(Path(tweets))[: 8192 if torch.cuda.is_available() else 512]
-    with tempfile.TemporaryDirectory() as scratch, torch.inference_mode():
-        archive = unpack(Path(release), Path(scratch))
-        folder, manifest = archive.folder / MODEL_FOLDER, archive.manifest
-        eager = predictor_class(manifest)(predictor_class(manifest).load(folder, manifest))
+def report(name: str, run: Callable, tweets: list[str], reviews: list[str]) -> None:
+    ordered = sorted(tweets, key=len)
+    rate = len(tweets) / sum(seconds(run, [ordered[at : at + 32] for at in range(0, len(tweets), 32)]))
+    tweet, review = (statistics.median(seconds(run, [[text] for text in each])) for each in (tweets[:40], reviews))
+    print(f"{name}: {rate:.0f} tweets a second; alone, a tweet {tweet * 1000:.1f} ms and a review {review * 1000:.1f}")
 
-        def padded(batch: list[str]) -> None:
-            eager.forward(eager.tokenize(batch, padding=True, return_tensors="pt").to(eager.device)).cpu()
 
-        print(f"padded eager float32 on {eager.device}: {rate(padded, texts, 32)} texts a second")
+def main(release: Path, tweet_file: Path, review_file: Path) -> None:
+    texts, reviews = read_texts(tweet_file), read_texts(review_file)[:9]
+    tweets, calibration = texts[: 8192 if torch.cuda.is_available() else 384], texts[-64:]
+    with tempfile.TemporaryDirectory() as scratch:
+        archive = unpack(release, Path(scratch))
+        folder, manifest, kind = archive.folder / MODEL_FOLDER, archive.manifest, predictor_class(archive.manifest)
+        eager = kind(kind.load(folder, manifest))
+        report(f"transformers float32 on {eager.device}", eager.run, tweets, reviews)
         for precision in choose_precisions(manifest, eager.device.type, "auto"):
             predictor = load_predictor(folder, manifest, precision=precision)
-            print(f"{precision}: {rate(predictor.run, texts, 128)} texts a second")
+            predictor.prepare_to_serve(Limits())
+            report(f"tunedock {precision}", predictor.run, tweets, reviews)
+        if eager.device.type == "cpu":
+            onnx = peer_folder(release, Release.read(release)) / "float32" / "model.onnx"
+            for name, run in openvino_peer.engines(onnx, eager.tokenize, calibration, torch.get_num_threads()):
+                report(name, run, tweets, reviews)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*map(Path, sys.argv[1:]))
