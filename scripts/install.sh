@@ -6,11 +6,11 @@
 # INSTALLER=uv is minutes quicker than pip, but does not read pip's settings, such as a mirror's address.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-python=${PYTHON:-python3}
+python=${PYTHON:-$(command -v "python$(cat .python-version)" || echo python3)}
 torch_index=${TORCH_INDEX:-https://download.pytorch.org/whl/cpu}
 
-if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-  echo "error: tunedock needs Python 3.11 or later. Install it, then run: make PYTHON=python3.11" >&2
+if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 14))'; then
+  echo "error: tunedock needs Python 3.14 or later. Install it, then run: make PYTHON=python3.14" >&2
   exit 1
 fi
 [ -x .venv/bin/pip ] || "$python" -m venv .venv
@@ -33,8 +33,8 @@ pip_install --quiet --editable ".[$1]"
 java_major() { "$1" -version 2>&1 | sed -nE 's/.* version "([0-9]+).*/\1/p'; }
 for java in .venv/java/bin/java "${JAVA_HOME:+$JAVA_HOME/bin/}java"; do
   major=$(java_major "$java" || true)
-  [ "${major:-0}" -lt 17 ] || exit 0
+  [ "${major:-0}" -lt 25 ] || exit 0
 done
-echo "Installing Java 17 into .venv/java"
+echo "Installing Java 25 into .venv/java"
 pip_install --quiet py-rattler
-.venv/bin/python scripts/conda_install.py .venv/java 'openjdk 17.*'
+.venv/bin/python scripts/conda_install.py .venv/java 'openjdk 25.*'

@@ -3,13 +3,13 @@
 #   docker build -f serving/Dockerfile -t tunedock-serving .
 #
 # For GPUs, add --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cu126
-ARG BASE=python:3.11.14-slim-bookworm
+ARG BASE=python:3.14.8-slim-trixie
 FROM ${BASE}
 
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore PYTHONUNBUFFERED=1
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openjdk-17-jre-headless \
+    && apt-get install --yes --no-install-recommends openjdk-25-jre-headless \
     && rm -rf /var/lib/apt/lists/*
 
 # Only torch comes from its own index, so no other package can be swapped through it.

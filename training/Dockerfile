@@ -4,7 +4,7 @@
 #
 # For GPUs, add --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cu126
 # For more strategies, add --build-arg EXTRAS=train,deepspeed,ray
-ARG BASE=python:3.11.14-slim-bookworm
+ARG BASE=python:3.14.8-slim-trixie
 FROM ${BASE}
 
 USER 0

@@ -18,7 +18,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - uses: actions/checkout@v5
         with:
           repository: Azure/azure-resource-manager-schemas
@@ -38,7 +38,7 @@ jobs:
           fetch-depth: 0
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       # The released CLI has the Python language host, so the tests start the program as `pulumi up` does.
       - uses: pulumi/actions@v7
       - run: make .venv/.dev

@@ -90,7 +90,7 @@ def main() -> None:
                     row[f"{kind}_tokens_per_s"] = round(sum(tokens) / load.seconds, 1)
                     row[f"{kind}_first_token_ms"] = round(statistics.median(firsts) * 1000)
                 reference = reference or texts
-                row["same_texts_alone"] = f"{sum(map(str.__eq__, reference, texts))} of {len(texts)}"
+                row["same_texts_alone"] = f"{sum(map(str.__eq__, reference, texts, strict=False))} of {len(texts)}"
             print(json.dumps(row), flush=True)
 
 

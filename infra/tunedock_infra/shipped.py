@@ -10,6 +10,7 @@ FOR_PROJECTS = (
     "Pulumi.prod.yaml",
     "__main__.py",
     ".gitignore",
+    ".python-version",
     "recipes/sentiment.yaml",
     "recipes/reviews.csv",
     ".github/actions/stack/action.yml",

@@ -110,7 +110,7 @@ def load_json(body: bytes | bytearray | str) -> object:
         raise RequestError(400, f"The body is not JSON ({error}). {_SHAPES}") from None
     except UnicodeDecodeError:
         raise RequestError(400, "The body is not UTF-8. Encode it as UTF-8.") from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise RequestError(400, f"The body is nested too deeply, or holds too long a number. {_SHAPES}") from None
 
 

@@ -75,6 +75,8 @@ async def running(scratch: Path, plan: WorkerPlan, handler_settings: Mapping[str
     process = await asyncio.create_subprocess_exec(
         find_java(),
         *("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData", "-Xmx128m"),
+        # Its Netty loads a native library and uses sun.misc.Unsafe, and Java would warn of both at every start.
+        *("--enable-native-access=ALL-UNNAMED", "-Dsun.misc.unsafe.memory.access=allow"),
         f"-Dmodel_server_home={home.parent}",
         f"-Djava.io.tmpdir={scratch}",
         f"-Dlog4j.configurationFile={Path(__file__).with_name('log4j2.xml').as_uri()}",
@@ -103,7 +105,7 @@ def find_java() -> str:
     java = shutil.which("java", path=os.pathsep.join(folders))
     if java is None:
         raise UserError(
-            "TorchServe needs Java 17 or later. Install it, as with `apt install openjdk-17-jre-headless` or from "
+            "TorchServe needs Java 25 or later. Install it, as with `apt install openjdk-25-jre-headless` or from "
             "https://adoptium.net; in a checkout, `make install` does that without root."
         )
     return java

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 class Worker:
-    predictor: "Predictor"
+    predictor: Predictor
 
     def initialize(self, context: Any) -> None:
         defer_collection()

@@ -58,7 +58,7 @@ class WorkerProcess(worker.Worker):
                 self._gateway.sendall(channel.frame(reply))
                 method, arguments = channel.receive(calls)
                 reply = getattr(self, method)(**arguments)
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             self._end_with_the_gateway()
         except BaseException as error:
             traceback.print_tb(error.__traceback__)

@@ -2,9 +2,9 @@
 # Compiles the Pulumi CLI and its Kubernetes provider into a folder, for machines without Pulumi's releases.
 # The result has no Python language host, so it runs programs only through the Automation API.
 #
-#   build-pulumi.sh FOLDER      needs Go 1.26.6 or later
+#   build-pulumi.sh FOLDER      needs Go 1.27 or later
 set -euo pipefail
-cli_version=v3.277.0
+cli_version=v3.281.0
 provider_revision=v4.0.0-20260115033456-f47bc2d6f199
 
 mkdir -p "$1"

@@ -7,7 +7,7 @@ set -euo pipefail
 [ $$ -eq 1 ] || exec unshare --net --mount --pid --fork --kill-child --mount-proc "$0" "$@"
 state=$(realpath "$1") images=$(realpath "$2")
 shift 2
-node=10.88.0.1
+node=10.88.0.1 checkout=$PWD
 export KUBECONFIG=$state/kubeconfig
 
 isolate() {
@@ -49,6 +49,15 @@ configure() {
   {"type": "bridge", "bridge": "pods", "isGateway": true,
    "ipam": {"type": "host-local", "subnet": "${node%.*}.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}
 END
+  # The CUDA libraries that torch links to, which build-image.sh leaves out of the images.
+  ctr oci spec | "$checkout/.venv/bin/python" -c '
+import json, os, sys, sysconfig
+spec, libraries = json.load(sys.stdin), os.path.join(sysconfig.get_path("purelib"), "nvidia")
+del spec["process"]["rlimits"]
+if os.path.isdir(libraries):
+    inside = os.path.join("/opt/python", os.path.relpath(libraries, sys.prefix))
+    spec["mounts"].append({"destination": inside, "type": "bind", "source": libraries, "options": ["rbind", "ro"]})
+json.dump(spec, sys.stdout)' >base-spec.json
   cat >containerd.toml <<END
 version = 2
 root = "$state/containerd"
@@ -58,6 +67,9 @@ sandbox_image = "localhost/pause:test"
 disable_apparmor = true
 disable_hugetlb_controller = true
 restrict_oom_score_adj = true
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+base_runtime_spec = "$state/base-spec.json"
 END
   cat >kubelet.yaml <<END
 kind: KubeletConfiguration

@@ -18,7 +18,7 @@ from_conda() {
 }
 from_conda kubernetes kubernetes-{server,node,client}=1.34.3 etcd
 from_conda checkers actionlint shellcheck
-command -v go >/dev/null || from_conda go 'go-nocgo 1.26.*'
+command -v go >/dev/null || from_conda go 'go-nocgo 1.27.*'
 
 # Unpacked and not installed, which would start a server. Older releases of Debian have it inside `prometheus`.
 [ -x "$tools/prometheus/usr/bin/promtool" ] || (

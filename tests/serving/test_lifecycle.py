@@ -129,7 +129,7 @@ def test_run_asks_for_java_before_it_trains(base_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(shutil, "which", lambda *_, **__: None)
     (line,) = refusal("run", write_recipe(tmp_path, base_model)).splitlines()
-    assert "Java 17" in line
+    assert "Java 25" in line
     assert not (tmp_path / "runs").exists()
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import errno
-import gc
 import os
 import shlex
 import sys
@@ -11,6 +10,7 @@ from collections.abc import Sequence
 from tunedock.cli import serving, stack, training
 from tunedock.cli.parts import Commands
 from tunedock.errors import UserError
+from tunedock.garbage import defer_collection, resume_collection
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -23,10 +23,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 def command_line() -> int:
     """`main`, for a process that does nothing else."""
-    # Importing torch makes a million objects that all stay. Collections would go through them often, and again at exit.
-    gc.set_threshold(200_000)
+    defer_collection()
     status = main()
-    gc.freeze()
+    resume_collection()
     return status
 
 

@@ -22,7 +22,7 @@ class Score(NamedTuple):
         return value > other if self.lower_is_better else value < other
 
     @classmethod
-    def error(cls, title: str) -> "Score":
+    def error(cls, title: str) -> Score:
         return cls(title, highest=math.inf, lower_is_better=True)
 
 
@@ -49,21 +49,21 @@ class TaskSpec(ABC):
     """The default of `training.max_length`, where the model's window is as long."""
     sample_request: ClassVar[Mapping[str, object]] = {"text": "The movie was so good"}
 
-    def adapter_learning_rate(self, training: "Training", labels: int) -> float:
+    def adapter_learning_rate(self, training: Training, labels: int) -> float:
         return 5e-4
 
-    def small_file_budgets(self, training: "Training") -> Sequence[tuple[int, int]]:
+    def small_file_budgets(self, training: Training) -> Sequence[tuple[int, int]]:
         """Pairs of steps and epochs. A small file gets the epochs that make those steps, up to that many."""
         return [(100, 30)]
 
-    def is_complete(self, manifest: "Manifest") -> bool:
+    def is_complete(self, manifest: Manifest) -> bool:
         """Whether the manifest has all that this task's predictor needs."""
         return True
 
-    def hub_answer(self, result: dict[str, Any], manifest: "Manifest", top_k: int | None) -> object:
+    def hub_answer(self, result: dict[str, Any], manifest: Manifest, top_k: int | None) -> object:
         """What Hugging Face's clients get of a predictor's result."""
         return self.brief_answer(result, manifest, in_list=True)
 
     @abstractmethod
-    def brief_answer(self, result: dict[str, Any], manifest: "Manifest", *, in_list: bool) -> object:
+    def brief_answer(self, result: dict[str, Any], manifest: Manifest, *, in_list: bool) -> object:
         """What a caller gets of a predictor's result, unless the request has `full`."""

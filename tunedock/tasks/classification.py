@@ -29,18 +29,18 @@ class Classification(TaskSpec):
         "micro_f1": Score("Micro F1", same_as="accuracy"),
     }
 
-    def adapter_learning_rate(self, training: "Training", labels: int) -> float:
+    def adapter_learning_rate(self, training: Training, labels: int) -> float:
         return 1e-3 if labels > MANY_LABELS and training.head != "transformers" else 5e-4
 
-    def small_file_budgets(self, training: "Training") -> Sequence[tuple[int, int]]:
+    def small_file_budgets(self, training: Training) -> Sequence[tuple[int, int]]:
         return super().small_file_budgets(training) if training.head == "transformers" else [(400, 8), (40, 30)]
 
-    def is_complete(self, manifest: "Manifest") -> bool:
+    def is_complete(self, manifest: Manifest) -> bool:
         return len(manifest.labels) > 1
 
-    def brief_answer(self, result: dict[str, Any], manifest: "Manifest", *, in_list: bool) -> object:
+    def brief_answer(self, result: dict[str, Any], manifest: Manifest, *, in_list: bool) -> object:
         return result["scores"][manifest.positive_label] if in_list and manifest.positive_label is not None else result
 
-    def hub_answer(self, result: dict[str, Any], manifest: "Manifest", top_k: int | None) -> object:
+    def hub_answer(self, result: dict[str, Any], manifest: Manifest, top_k: int | None) -> object:
         ranked = sorted(result["scores"].items(), key=lambda item: -item[1])
         return [{"label": label, "score": score} for label, score in ranked[:top_k]]

@@ -21,8 +21,8 @@ class Embedding(TaskSpec):
         "recall_at_1": Score("Pair ranked first"),
     }
 
-    def is_complete(self, manifest: "Manifest") -> bool:
+    def is_complete(self, manifest: Manifest) -> bool:
         return manifest.embedding is not None
 
-    def brief_answer(self, result: dict[str, Any], manifest: "Manifest", *, in_list: bool) -> object:
+    def brief_answer(self, result: dict[str, Any], manifest: Manifest, *, in_list: bool) -> object:
         return result["embedding"]

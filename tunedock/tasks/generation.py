@@ -21,11 +21,11 @@ class Generation(TaskSpec):
     max_length = 1024
     sample_request = {"input": "The movie was", "max_token_number": 10}
 
-    def adapter_learning_rate(self, training: "Training", labels: int) -> float:
+    def adapter_learning_rate(self, training: Training, labels: int) -> float:
         return 2e-4
 
-    def is_complete(self, manifest: "Manifest") -> bool:
+    def is_complete(self, manifest: Manifest) -> bool:
         return manifest.generation is not None
 
-    def brief_answer(self, result: dict[str, Any], manifest: "Manifest", *, in_list: bool) -> object:
+    def brief_answer(self, result: dict[str, Any], manifest: Manifest, *, in_list: bool) -> object:
         return result["text"]

@@ -5,7 +5,7 @@ runs:
   steps:
     - uses: actions/setup-python@v6
       with:
-        python-version: "3.11"
+        python-version-file: .python-version
         cache: pip
         cache-dependency-path: requirements.txt
     - run: |

@@ -1,7 +1,7 @@
 """The subscription and resource group that a stack's Azure resources go into."""
 
 from collections.abc import Iterable
-from typing import Generic, TypeVar
+from typing import Final
 
 import pulumi
 import pulumi_azure_native as native
@@ -10,12 +10,10 @@ from pulumi_azure_native import authorization, resources
 from tunedock_infra.azure.roles import Role
 from tunedock_infra.stack.config.azure import AzureAccount
 
-Target = TypeVar("Target", bound=AzureAccount, covariant=True)
 
-
-class Scope(Generic[Target]):
+class Scope[Target: AzureAccount]:
     def __init__(self, target: Target, slug: str, stack: str) -> None:
-        self.target = target
+        self.target: Final = target
         self.slug = slug
         self.tags = {"tunedock-stack": stack}
         self.provider = native.Provider("azure", subscription_id=target.subscription, location=target.location)

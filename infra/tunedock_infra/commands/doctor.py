@@ -76,7 +76,7 @@ def _providers(account: AzureAccount, settings: Settings) -> Finding:
 def _power_state(azure: AzureTarget, stack: Stack, settings: Settings) -> Iterator[Finding]:
     try:
         group, cluster = stack.outputs["resource_group"], stack.outputs["cluster"]
-    except (UserError, KeyError):
+    except UserError, KeyError:
         return  # There is no cluster yet.
     try:
         power_state = _ask_az(azure, "aks", "show", "--resource-group", group, "--name", cluster)["powerState"]

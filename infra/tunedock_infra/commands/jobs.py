@@ -29,7 +29,7 @@ _ATTEMPTS = 30
 
 
 @contextlib.contextmanager
-def jobs_on(stack_name: str, say: Callable[[str], None]) -> Iterator["Jobs"]:
+def jobs_on(stack_name: str, say: Callable[[str], None]) -> Iterator[Jobs]:
     stack = Stack(stack_name)
     if "training" not in stack.outputs:
         raise UserError(

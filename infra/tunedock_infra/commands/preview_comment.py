@@ -20,7 +20,7 @@ def _git(*arguments: str) -> bytes:
 def _release_at(commit: str, path: str) -> Release | None:
     try:
         return Release.from_json(_git("show", f"{commit}:{path}"), path)
-    except (subprocess.CalledProcessError, UserError):
+    except subprocess.CalledProcessError, UserError:
         return None
 
 

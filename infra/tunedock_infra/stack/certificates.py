@@ -71,7 +71,7 @@ def check_pair(pair: KeyPair) -> KeyPair:
     try:
         certificate = x509.load_pem_x509_certificate(pair.certificate.encode())
         key = serialization.load_pem_private_key(pair.key.encode(), None)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise UserError("tls_certificate and tls_key must be PEM text, and the key must have no password.") from None
     if certificate.public_key() != key.public_key():
         raise UserError("tls_key is not the key of tls_certificate. Put the server's certificate first in the chain.")

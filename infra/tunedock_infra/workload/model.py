@@ -29,7 +29,7 @@ class Model:
     config: ModelConfig
     """With `pool`, `gpu` and `rollout_timeout_seconds` filled in."""
     release: Release
-    canary: "Model | None" = None
+    canary: Model | None = None
     is_canary: bool = False
 
     @property
@@ -55,7 +55,7 @@ class Model:
         return files_of(self.release, self.config.release)
 
     @property
-    def with_canary(self) -> list["Model"]:
+    def with_canary(self) -> list[Model]:
         return [self, self.canary] if self.canary else [self]
 
 

@@ -21,6 +21,8 @@ def serve_arguments(model: Model, store: str) -> list[str]:
         "batch-delay-ms": model.config.batch_delay_ms,
         "drain-seconds": 5,
     }
+    if (share := model.config.gpu_share or 1) < 1:
+        options["gpu-share"] = round(share, 4)
     if model.release.base:
         options["base"] = store + stored_name(model.release.base.digest)
     return ["serve", store + stored_name(model.release.digest), *(f"--{key}={value}" for key, value in options.items())]

@@ -2,13 +2,9 @@
 
 import math
 
+from tunedock.memory import MIB, server_mib
 from tunedock.tasks import get_task
 from tunedock_infra.workload.model import Model
-
-_MIB = 2**20
-_GATEWAY_AND_JAVA_MIB = 768
-_WORKER_MIB = 1024
-_CUDA_MIB = 1536
 
 
 def workers(model: Model) -> int:
@@ -32,9 +28,8 @@ def threads_per_worker(model: Model) -> int:
 def memory_mib(model: Model) -> int:
     if model.config.memory_gib is not None:
         return math.ceil(model.config.memory_gib * 1024)
-    # Loading can hold the weights twice. Rounding up keeps the limit the same across similar releases.
-    weights = 256 * math.ceil(2 * _weight_bytes(model) / _MIB / 256)
-    return _GATEWAY_AND_JAVA_MIB + workers(model) * (_WORKER_MIB + weights + _CUDA_MIB * bool(model.config.gpu))
+    gpu, kv_cache = bool(model.config.gpu), model.release.kv_cache_bytes
+    return server_mib(_weight_bytes(model), workers=workers(model), gpu=gpu, kv_cache_bytes=kv_cache)
 
 
 def gpu_gib(model: Model) -> float:
@@ -47,7 +42,7 @@ def gpu_gib(model: Model) -> float:
 
 def disk_mib(model: Model) -> int:
     """Room for the unpacked archive."""
-    return 256 * (1 + math.ceil(_file_bytes(model) / _MIB / 256))
+    return 256 * (1 + math.ceil(_file_bytes(model) / MIB / 256))
 
 
 def _file_bytes(model: Model) -> int:

@@ -52,7 +52,7 @@ class SmoothQuantScales(NamedTuple):
     scale: Tensor
 
     @classmethod
-    def measure(cls, inputs: Tensor, weight: Tensor) -> "SmoothQuantScales":
+    def measure(cls, inputs: Tensor, weight: Tensor) -> SmoothQuantScales:
         centre, spread = inputs.mean(0), inputs.std(0)
         # A migration strength of 0.5.
         scale = (spread.clamp(min=float(spread.median()) / 2 + 1e-9) / weight.norm(dim=0).clamp(min=1e-6)).sqrt()

@@ -33,7 +33,7 @@ class Packed:
             parts = _pool(streams, threads // streams).map(self._pass, shared)
         else:
             parts = map(self._pass, _passes(texts, threads))
-        return torch.cat(list(parts))[np.argsort(order)]
+        return torch.cat(list(parts))[torch.from_numpy(np.argsort(order))]
 
     @torch.inference_mode()
     def _pass(self, texts: list[Sequence[int]]) -> Tensor:

@@ -53,14 +53,14 @@ class Padded:
             for start in range(0, len(group), _MOST_TEXTS):
                 parts.append(self._pass([texts[index] for index in group[start : start + _MOST_TEXTS]]))
             order += group.tolist()
-        return torch.cat(parts)[np.argsort(order)]
+        return torch.cat(parts)[torch.from_numpy(np.argsort(order))]
 
     def _pass(self, texts: list[Sequence[int]]) -> Tensor:
         # Ids, positions and whether a token is real. A filler text has one real token, or it would attend to nothing.
         inputs = np.zeros((3, _round_up(len(texts)), _round_up(max(_SHORTEST, *map(len, texts)))), np.int64)
         inputs[2, :, 0] = 1
         for at, ids in enumerate(texts):
-            inputs[:, at, : len(ids)] = ids, self._encoder.positions(ids), np.ones(len(ids))
+            inputs[:, at, : len(ids)] = np.array([ids, self._encoder.positions(ids), np.ones(len(ids), np.int64)])
         tensor = torch.from_numpy(inputs)
         if tensor.shape not in self._graphs:
             return self._compute(tensor.to(self._device))[: len(texts)]

@@ -18,7 +18,7 @@ class Admission:
         self._places, self._waiting = asyncio.Semaphore(options.batch_size), 0
         metrics.queue_depth.set_function(lambda: self._waiting)
 
-    async def generate(self, request: GenerationRequest) -> AsyncGenerator[Delta, None]:
+    async def generate(self, request: GenerationRequest) -> AsyncGenerator[Delta]:
         if self._waiting >= self._options.max_queue:
             raise RequestError(429, BUSY)
         self._waiting += 1

@@ -27,7 +27,7 @@ class Canary:
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(sock_connect=1, sock_read=60),
             )
-        except (aiohttp.ClientError, TimeoutError):
+        except aiohttp.ClientError, TimeoutError:
             self._metrics.forwarded.labels("failed").inc()
             return None
         async with reply:
@@ -47,5 +47,5 @@ class Canary:
         await call.reserve_answer(2 * (reply.content_length or 0))
         try:
             return web.Response(body=await reply.read(), headers=headers)
-        except (aiohttp.ClientError, TimeoutError):
+        except aiohttp.ClientError, TimeoutError:
             return None

@@ -23,7 +23,7 @@ class EmbeddedEngine:
         self._running: dict[str, asyncio.Queue[Result]] = {}
         self._stepping: asyncio.Task[None] | None = None
 
-    async def generate(self, request: GenerationRequest) -> AsyncGenerator[Delta, None]:
+    async def generate(self, request: GenerationRequest) -> AsyncGenerator[Delta]:
         key, deltas = next(self._keys), asyncio.Queue[Result]()
         self._new[key], self._running[key] = request, deltas
         if self._stepping is None or self._stepping.done():

@@ -29,7 +29,7 @@ class Delta(TypedDict):
 
 
 class GenerationEngine(Protocol):
-    def generate(self, request: GenerationRequest) -> AsyncGenerator[Delta, None]:
+    def generate(self, request: GenerationRequest) -> AsyncGenerator[Delta]:
         """One delta for each token. Closing the generator aborts the request, and a failure raises `RequestError`.
 
         It may be called for up to `--batch-size` requests at once.

@@ -81,7 +81,7 @@ class GenerationRoutes:
             choices = [describe(index, result) for index, result in enumerate(results)]
             return json_response(head | {"choices": choices, "usage": _usage(results, asked.n)})
 
-        async def events() -> AsyncGenerator[bytes, None]:
+        async def events() -> AsyncGenerator[bytes]:
             latest: dict[int, Result] = {}
             async with contextlib.aclosing(self._deltas(requests)) as deltas:
                 async for index, delta in deltas:
@@ -98,7 +98,7 @@ class GenerationRoutes:
         if not asked.stream:
             return json_response([asked.answer(result) for result in await self._whole(call, [asked.request()])])
 
-        async def events() -> AsyncGenerator[bytes, None]:
+        async def events() -> AsyncGenerator[bytes]:
             result: Result = {"text": ""}
             async with contextlib.aclosing(self._deltas([asked.request()])) as deltas:
                 async for index, delta in deltas:
@@ -117,7 +117,7 @@ class GenerationRoutes:
                 add_delta(results[index], delta)
         return results
 
-    async def _deltas(self, requests: list[dict[str, Any]]) -> AsyncGenerator[tuple[int, Result], None]:
+    async def _deltas(self, requests: list[dict[str, Any]]) -> AsyncGenerator[tuple[int, Result]]:
         """The deltas of several answers as they come, each with its answer's position."""
         arrived: asyncio.Queue[tuple[int, Result] | RequestError] = asyncio.Queue()
         remaining = enumerate(requests)

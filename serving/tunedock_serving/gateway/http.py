@@ -72,7 +72,7 @@ class Call(ExitStack):
             if isinstance(response, web.Response):
                 response.body = None  # A connection keeps its last response while it idles.
 
-    async def stream(self, events: AsyncGenerator[bytes, None]) -> web.StreamResponse:
+    async def stream(self, events: AsyncGenerator[bytes]) -> web.StreamResponse:
         """The status is held back until there is an event, so that a prompt that is too long still gets its 400."""
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
         with suppress(ConnectionError):

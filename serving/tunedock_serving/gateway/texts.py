@@ -71,5 +71,4 @@ class TextRoutes:
 
 def _cosines_with_first(results: list[Result]) -> list[float]:
     first, *others = (result["embedding"] for result in results)
-    products = (sum(a * b for a, b in zip(first, other, strict=True)) for other in others)
-    return [each / (math.hypot(*first) * math.hypot(*other) or 1) for each, other in zip(products, others, strict=True)]
+    return [math.sumprod(first, other) / (math.hypot(*first) * math.hypot(*other) or 1) for other in others]

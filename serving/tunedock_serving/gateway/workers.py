@@ -51,9 +51,7 @@ class WorkerPool:
 
     async def attend(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """The life of one worker's connection."""
-        # Python 3.11 would log a traceback for a connection that is cancelled as the server stops.
-        endings = EOFError, ConnectionError, psutil.NoSuchProcess, asyncio.CancelledError
-        with contextlib.closing(writer), contextlib.suppress(*endings):
+        with contextlib.closing(writer), contextlib.suppress(EOFError, ConnectionError, psutil.NoSuchProcess):
             hello = await channel.receive_async(reader)
             # The probes have some 170 tokens, so this is over thirty times what the longest pass should take.
             patience = max(_LEAST_BUSY_SECONDS, hello["probe_seconds"] * self._longest_pass / 5)

@@ -41,7 +41,7 @@ class ChatTemplate:
         try:
             tools = messages[0].get("tools")
             return str(self._tokenizer.apply_chat_template(messages, tools, tokenize=False, **options, **self._options))
-        except (TemplateError, TypeError, ValueError):
+        except TemplateError, TypeError, ValueError:
             return None
 
     @cached_property

@@ -103,7 +103,7 @@ class EncodingPredictor(Predictor):
             rows = {key: [column[index] for index in group] for key, column in encoded.items()}
             parts.append(forward(self._padded(rows)))
             order += group.tolist()
-        return torch.cat(parts)[np.argsort(order)]
+        return torch.cat(parts)[torch.from_numpy(np.argsort(order))]
 
     def _padded(self, rows: dict[str, Any]) -> Any:
         """With the model's own pad id, by which a decoder finds a text's last token, and not the tokenizer's."""
@@ -145,7 +145,7 @@ class EncodingPredictor(Predictor):
         manifest = super().record_probes()
         with torch.inference_mode():
             together = self.forward(self._module, self._padded(dict(self.tokenize(PROBE_TEXTS)))).cpu().numpy()
-        if self.distance(np.array([probe.output for probe in manifest.probes]), together) > self.tolerance:
+        if self.distance(np.array([probe.output for probe in manifest.probes], np.float32), together) > self.tolerance:
             raise UserError(
                 f"Padding changes the answers of {self.manifest.base_model}, so one caller's text would change "
                 "another's result. Choose a model of another architecture."

@@ -40,7 +40,7 @@ class Model:
         if isinstance(self.head, nn.Module):
             self.head.to(device)
 
-    def copy(self) -> "Model":
+    def copy(self) -> Model:
         """It shares this model's weights until either is moved or cast."""
         module, head = share_weights(self.module), deepcopy(self.head)
         return Model(module, self.tokenizer, self.manifest, head, str(self.device))

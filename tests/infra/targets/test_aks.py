@@ -262,6 +262,22 @@ def test_gpu_memory_follows_the_weights_and_not_the_copies_in_the_archive(stack)
     assert stack(pool={"vm_size": "Standard_NC8as_T4_v3"}, release={"size": 14 * 10**9, **halved}).one("Deployment")
 
 
+@pytest.mark.parametrize(("slices", "expected"), [(1, []), (4, ["--gpu-share=0.25"])])
+def test_a_pod_on_a_time_sliced_gpu_is_told_its_share(stack, slices, expected):
+    (container,) = pod_of(stack(pool={"time_slices": slices}, model={"rollout": "replace"}).one("Deployment"))[
+        "containers"
+    ]
+    assert [each for each in container["args"] if "gpu-share" in each] == expected
+
+
+def test_a_generators_pod_on_a_processor_has_room_for_its_kv_cache(stack):
+    def mebibytes(**release):
+        deployed = stack(azure={"pools": {}}, release={"task": "generation", **release})
+        return int(pod_of(deployed.one("Deployment"))["containers"][0]["resources"]["limits"]["memory"][:-2])
+
+    assert mebibytes(kv_cache_bytes=2**29) == mebibytes() + 512
+
+
 def test_a_large_model_in_four_bits_fits_one_t4(stack):
     release = {"parameters": 8 * 10**9, "four_bit": True, "base": {"digest": "e" * 64, "size": 16 * 10**9}}
     assert stack(pool={"time_slices": 1}, model={"rollout": "replace"}, release=release).one("Deployment")

@@ -30,7 +30,7 @@ def from_json(cell: Any) -> Any:
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         try:
             return json.loads(cell)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             pass
     return cell
 

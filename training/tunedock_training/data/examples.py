@@ -64,7 +64,7 @@ class LabelledRows(Sequence[Example]):
         return len(self.lines)
 
     def __iter__(self) -> Iterator[Example]:
-        return map(Example, self.texts, map(self.combinations.__getitem__, self.combination))
+        return map(Example, self.texts, map(self.combinations.__getitem__, self.combination), strict=True)
 
     @overload
     def __getitem__(self, index: int) -> Example: ...

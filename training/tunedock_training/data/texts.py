@@ -31,7 +31,7 @@ class TextFile:
         start = self._offsets[number]
         return os.pread(self._file.fileno(), self._offsets[number + 1] - start, start).decode()
 
-    def texts(self) -> "Texts":
+    def texts(self) -> Texts:
         self._file.flush()
         keys = np.frombuffer(self._keys, dtype="<u8")
         return Texts(self, np.arange(len(keys)), keys)

@@ -25,4 +25,4 @@ def difference_intervals(truth: Marks, first: Marks, second: Marks) -> dict[str,
         )
         for name in before:
             parts.setdefault(name, []).extend(after[name] - before[name])
-    return {name: tuple(np.percentile(values, [2.5, 97.5]).tolist()) for name, values in parts.items()}
+    return {name: (float(np.percentile(each, 2.5)), float(np.percentile(each, 97.5))) for name, each in parts.items()}

@@ -123,5 +123,5 @@ def _trial_pass(model: Any) -> Tensor | None:
     ids = torch.arange(4, 12, device=model.device)[None]
     try:
         return _states(model.base_model(input_ids=ids, attention_mask=torch.ones_like(ids)))
-    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
+    except AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError:
         return None

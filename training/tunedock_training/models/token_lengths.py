@@ -40,7 +40,7 @@ def token_lengths(recipe: Recipe, columns: Sequence[Texts], limits: Mapping[str,
         "longest": int(lengths.max()),
         "max_length": limit,
         "share_of_rows_cut": float(np.mean(lengths > limit)),
-        "share_of_tokens_cut": float(np.maximum(lengths - limit, 0).sum() / max(lengths.sum(), 1)),
+        "share_of_tokens_cut": float(np.maximum(lengths - limit, 0).sum() / max(int(lengths.sum()), 1)),
     }
 
 

@@ -109,7 +109,7 @@ class Encoded:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def __add__(self, other: "Encoded") -> "Encoded":
+    def __add__(self, other: Encoded) -> Encoded:
         columns = [TokenIds(np.concatenate([a.ids, b.ids])) for a, b in zip(self.columns, other.columns, strict=True)]
         return Encoded(columns, np.concatenate([self.targets, other.targets]), np.append(self.counts, other.counts))
 

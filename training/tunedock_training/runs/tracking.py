@@ -28,7 +28,7 @@ class Tracker:
     run_id: str | None = None
 
     @classmethod
-    def start(cls, name: str, recipe: Recipe, id_file: Path, parent: "Tracker | None" = None) -> Self:
+    def start(cls, name: str, recipe: Recipe, id_file: Path, parent: Tracker | None = None) -> Self:
         """A resumed run finds its id in `id_file`. A server that cannot be reached stops a run before it starts."""
         if not os.environ.get(_URI):
             return cls()

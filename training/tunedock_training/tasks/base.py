@@ -5,7 +5,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -23,19 +23,20 @@ from tunedock_serving.predictors.base import Values
 from tunedock_serving.protocol import Result
 from tunedock_training.data.columns import Row
 from tunedock_training.data.roles import Columns
+from tunedock_training.data.rows import Rows
 from tunedock_training.data.tables import joined_cells
 from tunedock_training.evidence.checks import Check
 from tunedock_training.evidence.report import Findings, Scores
 from tunedock_training.models.base_model import BaseModel
 from tunedock_training.models.checkpoints import Fits
 from tunedock_training.models.tokenization import Encoded, TokenIds
-from tunedock_training.tasks.data import R, TaskData
+from tunedock_training.tasks.data import TaskData
 
 ROWS_AT_ONCE = 2048
 """Enough rows to find batches of like length, and few enough to keep memory flat."""
 
 
-class Task(ABC, Generic[R]):
+class Task[R: Rows](ABC):
     """An instance trains on a recipe's rows. The class methods are for a model that is trained."""
 
     gate_rows: ClassVar[int]

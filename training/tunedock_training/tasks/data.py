@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from tunedock.manifest import Manifest
 from tunedock.recipe import Layout, Recipe
@@ -15,12 +15,11 @@ from tunedock_training.data.yaml_values import inline_yaml
 NOT_ENGLISH = "For many languages, since the texts do not look like English."
 _SHOWN = 200
 
-R = TypeVar("R", bound=Rows)
 MakeRecipe = Callable[[Mapping[str, Any]], Recipe]
 """From the keys of a recipe's `data`."""
 
 
-class TaskData(ABC, Generic[R]):
+class TaskData[R: Rows](ABC):
     """An instance holds a recipe's rows. The class methods read files for a model that is trained."""
 
     source: R

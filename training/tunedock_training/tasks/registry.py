@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from tunedock_training.tasks.data import TaskData
 
 
-def data_class(task: str) -> "type[TaskData[Any]]":
+def data_class(task: str) -> type[TaskData[Any]]:
     kind: type[TaskData[Any]] = resolve_name(get_task(task).data_class)
     return kind
 
 
-def training_class(task: str) -> "type[Task[Any]]":
+def training_class(task: str) -> type[Task[Any]]:
     kind: type[Task[Any]] = resolve_name(get_task(task).training_class)
     return kind

@@ -19,7 +19,7 @@ POLL_SECONDS = 2.0
 
 
 @contextlib.contextmanager
-def watching(access: Mapping[str, Any], namespace: str, deployment: str, is_parked: bool) -> Iterator["Watch"]:
+def watching(access: Mapping[str, Any], namespace: str, deployment: str, is_parked: bool) -> Iterator[Watch]:
     """`access` has a stack's `kubeconfig` or `kubectl_options`."""
     with tempfile.TemporaryDirectory(prefix="tunedock-") as scratch:
         yield Watch([*kubectl_command(access, Path(scratch)), "--namespace", namespace], deployment, is_parked)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import tenacity
 from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpResponseError, ResourceNotFoundError
@@ -21,8 +21,6 @@ RANGE_BYTES = 4 * 2**20
 _CONNECTIONS = 8
 # A new role takes up to ten minutes to reach the service, and a new firewall rule half a minute.
 PROPAGATION_SECONDS = {"AuthorizationPermissionMismatch": 600, "AuthorizationFailure": 45}
-
-T = TypeVar("T")
 
 
 def retry_policy(kind: type[Any]) -> Any:
@@ -112,7 +110,7 @@ def _code(error: object) -> str:
     return "" if response is None else response.headers.get("x-ms-error-code", "")
 
 
-def _in_parallel(work: Callable[[int], T], size: int) -> Iterator[T]:
+def _in_parallel[T](work: Callable[[int], T], size: int) -> Iterator[T]:
     """Results in order. Unlike `Executor.map`, it runs only a few ahead of its reader, so memory stays flat."""
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
         running: deque[Future[T]] = deque()

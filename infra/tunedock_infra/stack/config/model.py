@@ -40,6 +40,8 @@ class ModelConfig(Batching):
     """On Azure, the pool to run in. Unset, the only one, or with none the system nodes."""
     gpu: bool | None = None
     """Gives each pod one `nvidia.com/gpu`. Unset, it has one if its pool does."""
+    gpu_share: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of that GPU's memory that a pod fits into. Unset, all of it, or its pool's time slice."""
     vm_size: Annotated[str, AfterValidator(lambda size: check_vm_size(size, INSTANCES))] | None = None
     """On the azureml target, each replica's VM."""
     exposure: Literal["private", "internal", "public"] = "private"

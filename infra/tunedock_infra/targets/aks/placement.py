@@ -24,4 +24,5 @@ def place(name: str, config: ModelConfig, stack: StackConfig) -> ModelConfig:
             f"{key}.gpu is {str(config.gpu).lower()}, and the pool {pool} has {'GPUs' if has_gpu else 'no GPU'}. "
             "Name a pool that suits it, from azure.pools."
         )
-    return config.model_copy(update={"pool": pool, "gpu": has_gpu})
+    share = config.gpu_share or 1 / azure.all_pools[pool].time_slices
+    return config.model_copy(update={"pool": pool, "gpu": has_gpu, "gpu_share": share})

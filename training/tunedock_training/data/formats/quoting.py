@@ -17,7 +17,7 @@ class Quoting(NamedTuple):
     padded: bool = True
     """Whether spaces after a delimiter are no part of the cell."""
 
-    def split(self, lines: Iterable[str], delimiter: str, *, strict: bool = False) -> "Reader":
+    def split(self, lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Reader:
         if self.quote == "'":
             lines = (re.sub(r"(?<=\w)'(?=\w)", "''", line) for line in lines)
         if self.backslashes:
