@@ -5,8 +5,10 @@ import contextlib
 import contextvars
 import json
 import logging
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from unittest import mock
 
 import pulumi
 import yaml
@@ -157,6 +159,8 @@ def deploy(folder, config, secrets=None, stack_name="test"):
         await stack.run_in_stack(main)
 
     # Pulumi keeps its settings in the context and takes over the thread's event loop, so each run gets its own.
-    with contextlib.chdir(folder), ThreadPoolExecutor(1) as pool:
+    # It also wraps two of pickle's methods once more for each dynamic resource, which would pile up over the tests.
+    originals = {name: getattr(pickle._Pickler, name) for name in ("_batch_setitems", "save_dict")}
+    with contextlib.chdir(folder), mock.patch.multiple(pickle._Pickler, **originals), ThreadPoolExecutor(1) as pool:
         pool.submit(contextvars.Context().run, asyncio.run, run()).result()
     return deployed

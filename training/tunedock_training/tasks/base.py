@@ -61,7 +61,7 @@ class Task[R: Rows](ABC):
     def untrained(self, base: BaseModel, training: Training) -> Model:
         """It has the weights that will learn, as they start out."""
 
-    def check_micro_batch(self, size: int) -> None:
+    def check_micro_batch(self, size: int) -> None:  # noqa: B027
         """Refuses one too small to learn from."""
 
     @abstractmethod
@@ -192,7 +192,7 @@ def reference_predictor(model: Model) -> Predictor:
     return predictor_class(model.manifest)(model)
 
 
-def not_learnt(validation: R, train: R) -> R:
+def not_learnt[R: Rows](validation: R, train: R) -> R:
     """Rows that are also trained on would flatter the scores. If all are, that is what the recipe asked for."""
     learnt = np.isin(validation.keys, train.keys)
     if learnt.any():

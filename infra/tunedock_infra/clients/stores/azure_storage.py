@@ -85,7 +85,7 @@ class AzureStore(Store):
                 print(f"Uploaded {position / size:.0%} of {source.name} ({size / 1e6:,.0f} MB)", file=sys.stderr)
                 reported = time.monotonic()
 
-    def _call(self, operation: Callable[..., T], *arguments: Any, **options: Any) -> T:
+    def _call[T](self, operation: Callable[..., T], *arguments: Any, **options: Any) -> T:
         """The SDK retries lost connections and 5xx answers. This adds the 403s that go away by themselves."""
         retrying = tenacity.Retrying(
             retry=_may_yet_be_allowed, wait=tenacity.wait_exponential(0.5, max=15), before_sleep=self._report_wait
