@@ -17,11 +17,13 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import torch
 
 from benchmarks.serving import servers
 from benchmarks.serving.load import run_load
 from tunedock.release import Release
 from tunedock_serving.archive import MODEL_FOLDER, unpack
+from tunedock_serving.engine.linears import has_kernels, has_vnni
 from tunedock_training.models.base_model import fetch_base_model
 
 CLIENTS = 32
@@ -29,7 +31,7 @@ CLIENTS = 32
 REVIEW_CHARACTERS = 1500
 # Beside the best peer that passes the gate: the least for a rate, and the most for a time.
 TARGETS = {"tweets_per_s": 5, "reviews_per_s": 3, "tweet_ms": 0.4, "review_ms": 0.5}
-EMBEDDING_TARGET, OTHER_ARCHITECTURES_TARGET = 4, 3
+EMBEDDING_TARGET, OTHER_ARCHITECTURES_TARGET, PLAIN_PROCESSOR_TARGET = 4, 3, 2
 
 
 def read_texts(path: Path) -> list[str]:
@@ -60,14 +62,15 @@ def contenders(release_file: Path, release: Release) -> dict:
     folder, task = peer_folder(release_file, release), release.task
     tutorial = (8, 500) if task == "embedding" else (5, 1000)
     onnx = ["--engine=optimum", "--pooling-method=mean"]
+    dtype = "bfloat16" if has_kernels(torch.bfloat16) else "float32"
     return {
         "tunedock float32": lambda: servers.tunedock(release_file, "--precision=float32"),
         "tunedock": lambda: servers.tunedock(release_file),
         "tutorial": lambda: servers.stock_torchserve(folder / "torch", task, *tutorial),
         "tuned stock 8": lambda: servers.stock_torchserve(folder / "torch", task, 8, 2),
         "tuned stock 32": lambda: servers.stock_torchserve(folder / "torch", task, 32, 2),
-        "infinity bfloat16": lambda: servers.infinity(
-            folder / "torch", "--engine=torch", "--dtype=bfloat16", "--no-bettertransformer"
+        "infinity torch": lambda: servers.infinity(
+            folder / "torch", "--engine=torch", f"--dtype={dtype}", "--no-bettertransformer"
         ),
         "infinity onnx": lambda: servers.infinity(folder / "float32", *onnx),
         "infinity onnx int8": lambda: servers.infinity(folder / "int8", *onnx),
@@ -107,6 +110,8 @@ def ratios(rows: dict[str, dict], release: Release) -> dict[str, str]:
     if release.task == "embedding" or "distilbert" not in release.base_model:
         is_small = release.task == "embedding" and "mpnet" not in release.base_model
         targets = {"tweets_per_s": EMBEDDING_TARGET if is_small else OTHER_ARCHITECTURES_TARGET}
+    if not has_vnni() and not has_kernels(torch.bfloat16):
+        targets |= {key: PLAIN_PROCESSOR_TARGET for key in targets if key.endswith("per_s")}
     peers = [row for name, row in rows.items() if not name.startswith("tunedock") and row["closeness"] >= 0.99]
     found = {}
     for key in TARGETS if peers and "tunedock" in rows else ():

@@ -105,10 +105,10 @@ def stock_torchserve(folder: Path, task: str, batch_size: int, delay_ms: int) ->
 
 
 def infinity_python() -> Path:
-    """Infinity needs older libraries than tunedock does, so it has an environment of its own."""
+    """Infinity needs an older Python and older libraries than tunedock does, so it has an environment of its own."""
     folder, uv = TOOLS / "infinity", Path(sys.executable).with_name("uv")
     if not (folder / "bin" / "infinity_emb").exists():
-        subprocess.run([uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
+        subprocess.run([uv, "venv", "--clear", "--python", "3.11", folder], check=True)
         subprocess.run([uv, "pip", "install", "--python", folder / "bin" / "python", *_INFINITY], check=True)
     return folder / "bin" / "python"
 

@@ -23,6 +23,31 @@ def onednn_linear(weight: Tensor, bias: Tensor | None, typical_rows: int) -> Cal
     return lambda rows: torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
 
 
+def onednn_int8_linear(
+    weight: Tensor, scales: Tensor, typical_rows: int, *, has_vnni: bool
+) -> Callable[[Tensor], Tensor]:
+    """Likewise, from uint8 rows to float32 sums times each output's scale.
+
+    Without VNNI, oneDNN's matrix product packs its weights again in every call, and its 1x1 convolution does not.
+    """
+    zeros, width = torch.zeros(len(weight), dtype=torch.int64), weight.shape[1]
+    output: tuple[Any, ...] = 1.0, 0, torch.float32, "none", [], ""
+    if has_vnni:
+        packed = torch.ops.onednn.qlinear_prepack(weight, [typical_rows, width])
+        return lambda rows: torch.ops.onednn.qlinear_pointwise(rows, 1.0, 0, packed, scales, zeros, None, *output)
+    plain = [1, 1], [0, 0], [1, 1], 1  # Stride, padding, dilation and groups.
+    kernel = torch.ops.onednn.qconv_prepack(
+        weight[..., None, None], scales, 1.0, 0, *plain, [1, width, 1, typical_rows]
+    )
+
+    def convolve(rows: Tensor) -> Tensor:
+        image = rows[None, None].permute(0, 3, 1, 2)
+        sums: Tensor = torch.ops.onednn.qconv_pointwise(image, 1.0, 0, kernel, scales, zeros, None, *plain, *output)
+        return sums[0, :, 0].T
+
+    return convolve
+
+
 def keep_4bit_layout(model: nn.Module) -> None:
     """On some processors bitsandbytes would repack its weights at first use, after which they cannot be trained."""
     _set_where_present(model, "support_avx512bf16_for_cpu", False)

@@ -21,6 +21,7 @@ from tunedock_serving.engine.building import calibrate, new_encoder
 from tunedock_serving.engine.packed import Packed
 from tunedock_serving.limits import Limits
 from tunedock_serving.machine import Machine
+from tunedock_serving.patches import onednn_int8_linear
 from tunedock_serving.predictors import FastPath, choose_precisions
 from tunedock_serving.predictors.classification import Classifier
 from tunedock_training.runs.opening import load_model, open_predictor
@@ -132,6 +133,18 @@ print(float((layer(rows) - rows @ weight.T).abs().max()))
 def test_int8_does_not_saturate_on_a_processor_without_vnni():
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
     assert float(subprocess.check_output([sys.executable, "-c", SUMS], env=environment)) < 1
+
+
+@needs_int8
+@pytest.mark.parametrize("rows", [1, 28, 300])
+def test_both_int8_kernels_give_the_exact_sums(rows):
+    weight, levels = (
+        torch.randint(-64, 64, (48, 96), dtype=torch.int8),
+        torch.randint(256, (rows, 96), dtype=torch.uint8),
+    )
+    for has_vnni in (False, True):
+        sums = onednn_int8_linear(weight, torch.ones(48), 256, has_vnni=has_vnni)(levels)
+        assert torch.equal(sums, levels.float() @ weight.float().T) and sums.is_contiguous()
 
 
 def test_an_archive_runs_where_there_are_no_kernels_for_its_variants(gated, run, monkeypatch):

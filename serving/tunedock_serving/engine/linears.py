@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from tunedock_serving.patches import onednn_linear, replace_forward
+from tunedock_serving.patches import onednn_int8_linear, onednn_linear, replace_forward
 
 Linear = Callable[[Tensor], Tensor]
 
@@ -20,6 +20,10 @@ def has_kernels(dtype: torch.dtype) -> bool:
     abilities = torch.cpu.get_capabilities()
     needs = {torch.float32: "avx2", torch.int8: "avx2", torch.bfloat16: "avx512_bf16", torch.float16: "amx_fp16"}
     return bool(torch.backends.mkldnn.is_available() and abilities.get(needs[dtype]))
+
+
+def has_vnni() -> bool:
+    return any(torch.cpu.get_capabilities().get(each) for each in ("avx512_vnni", "avx_vnni"))
 
 
 def float_linear(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Linear:
@@ -74,8 +78,7 @@ class Int8Linear:
         self._steps = torch.maximum(pairs, scaled.abs().amax(1)).clamp(min=1e-12) / 127
         integers = (scaled / self._steps[:, None]).round()
         self._sums = integers.sum(1) * self._steps
-        self._zeros = torch.zeros(len(weight), dtype=torch.int64)
-        self._packed = torch.ops.onednn.qlinear_prepack(integers.to(torch.int8), [_TYPICAL_ROWS, weight.shape[1]])
+        self._multiply = onednn_int8_linear(integers.to(torch.int8), self._steps, _TYPICAL_ROWS, has_vnni=has_vnni())
 
     def __call__(self, rows: Tensor) -> Tensor:
         rows = torch.addcmul(self._offset, rows, self._gain)
@@ -83,9 +86,5 @@ class Int8Linear:
         step = rows.amax(1, keepdim=True).sub_(low).div_(255).clamp_(min=1e-12)
         # The half step makes the cast round to the nearest. NumPy's cast is four times as quick as torch's.
         levels = rows.sub_(low - step / 2).mul_(step.reciprocal()).numpy().astype(np.uint8)
-        sums = torch.ops.onednn.qlinear_pointwise(
-            *(torch.from_numpy(levels), 1.0, 0),
-            *(self._packed, self._steps, self._zeros, None),
-            *(1.0, 0, torch.float32, "none", [], ""),
-        )
+        sums = self._multiply(torch.from_numpy(levels))
         return torch.addcmul(self._bias, sums, step, out=sums).addcmul_(low, self._sums)
