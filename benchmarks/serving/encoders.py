@@ -24,6 +24,7 @@ from benchmarks.serving.load import run_load
 from tunedock.release import Release
 from tunedock_serving.archive import MODEL_FOLDER, unpack
 from tunedock_serving.engine.linears import has_kernels, has_vnni
+from tunedock_serving.predictors.cosine_head import HEAD_FILE
 from tunedock_training.models.base_model import fetch_base_model
 
 CLIENTS = 32
@@ -50,6 +51,8 @@ def peer_folder(release_file: Path, release: Release) -> Path:
         published = fetch_base_model(release.base_model, release.base_revision).folder
         shutil.copytree(published, folder / "torch", ignore=shutil.ignore_patterns("*.bin"))
         own = unpack(release_file, folder / "archive").folder / MODEL_FOLDER
+        if (own / HEAD_FILE).exists():
+            raise SystemExit("The peers cannot load a cosine head. Train the model with training.head: transformers.")
         for name in ("config.json", "model.safetensors"):
             (own / name).replace(folder / "torch" / name)
         task = "feature-extraction" if release.task == "embedding" else "text-classification"
