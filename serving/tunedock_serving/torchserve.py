@@ -145,6 +145,9 @@ def _environment(scratch: Path, threads: int) -> dict[str, str]:
             FAILURE_FILE_VARIABLE: str(scratch / "failure"),
             "OMP_NUM_THREADS": str(threads),
             "MKL_NUM_THREADS": str(threads),
+            # Room for every shape of the fast path. `tunedock run` would pass on training's smaller kernel caches.
+            "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "1024",
+            "LRU_CACHE_CAPACITY": "1024",
             "TOKENIZERS_PARALLELISM": "false",
             "HF_HUB_OFFLINE": "1",
         }

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors.torch import save_file
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from tunedock.recipe import Recipe, Training
 from tunedock_serving.patches import CheckpointLoading
 from tunedock_serving.predictors import Model
-from tunedock_training.fitting.batches import MicroBatches
+from tunedock_training.fitting.batches import MicroBatches, within_tokens
 from tunedock_training.fitting.checkpoints import Checkpoints
 from tunedock_training.fitting.progress import Progress
 from tunedock_training.fitting.schedule import learning_rate, steps_per_epoch
@@ -24,6 +25,9 @@ from tunedock_training.models.checkpoints import RECENCY_BONUS, SELECTION_METRIC
 from tunedock_training.models.precision import choose_precision
 from tunedock_training.models.tokenization import Encoded
 from tunedock_training.tasks.base import Task
+
+# More tokens in one pass make a processor no quicker, and their activations are most of training's memory.
+_CPU_PASS_TOKENS = 1024
 
 
 class _Arguments(TrainingArguments):
@@ -54,6 +58,18 @@ class _Trainer(CheckpointLoading, Trainer):
 
     def floating_point_ops(self, _: Any) -> int:
         return 0
+
+    def training_step(self, model: Any, inputs: dict[str, Any], *rest: Any, **options: Any) -> Any:
+        passes = self._passes(inputs["rows"])
+        return sum([super().training_step(model, inputs | {"rows": rows}, *rest, **options) for rows in passes])
+
+    def _passes(self, rows: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+        """Parts of a micro-batch whose gradients add up to its own. Several devices have to make equally many."""
+        lengths = self._micro_batches.rows.lengths[rows]
+        is_alone = self.args.use_cpu and self._micro_batches.devices == 1 and not self.is_deepspeed_enabled
+        if not (is_alone and self._task.has_independent_rows):
+            return [rows]
+        return within_tokens(rows, lengths, _CPU_PASS_TOKENS)
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Any:
         return self._task.step(self._tuned, model, self._micro_batches.rows, inputs["rows"])[0] * inputs["weight"]

@@ -43,6 +43,8 @@ class Task[R: Rows](ABC):
     """The fewest texts on which the gate can judge a faster precision."""
     gate_takes_bare_texts: ClassVar[bool] = False
     """Whether `package --data` can be a file with no column of labels."""
+    has_independent_rows: ClassVar[bool] = False
+    """Whether a row's loss does not depend on the others in its batch, as it does with in-batch negatives."""
     reads_first_token = False
     """Whether the model's head reads nothing else of the last layer."""
     spare_padding: float = math.inf

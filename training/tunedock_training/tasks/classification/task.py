@@ -55,6 +55,7 @@ class Classification(Task[LabelledRows]):
     # Fewer labels cannot show half a point.
     gate_rows = 200
     gate_takes_bare_texts = True
+    has_independent_rows = True
 
     def __init__(self, data: ClassificationData) -> None:
         super().__init__(data)

@@ -56,6 +56,7 @@ _LARGEST_LOG_PROBABILITY_GAP = 0.05
 class Generation(Task[TextRows]):
     # A text's tokens are many measurements.
     gate_rows = 20
+    has_independent_rows = True
     _scored: Encoded | None = None
     """The validation rows, kept so that what was cut from them is reported once."""
 
