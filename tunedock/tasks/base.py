@@ -52,7 +52,7 @@ class TaskSpec(ABC):
     def adapter_learning_rate(self, training: Training, labels: int) -> float:
         return 5e-4
 
-    def small_file_budgets(self, training: Training) -> Sequence[tuple[int, int]]:
+    def small_file_budgets(self, training: Training, *, long_texts: bool) -> Sequence[tuple[int, int]]:
         """Pairs of steps and epochs. A small file gets the epochs that make those steps, up to that many."""
         return [(100, 30)]
 

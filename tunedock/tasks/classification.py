@@ -32,8 +32,10 @@ class Classification(TaskSpec):
     def adapter_learning_rate(self, training: Training, labels: int) -> float:
         return 1e-3 if labels > MANY_LABELS and training.head != "transformers" else 5e-4
 
-    def small_file_budgets(self, training: Training) -> Sequence[tuple[int, int]]:
-        return super().small_file_budgets(training) if training.head == "transformers" else [(400, 8), (40, 30)]
+    def small_file_budgets(self, training: Training, *, long_texts: bool) -> Sequence[tuple[int, int]]:
+        if training.head == "transformers":
+            return super().small_file_budgets(training, long_texts=long_texts)
+        return [(100 if long_texts else 400, 8), (40, 30)]
 
     def is_complete(self, manifest: Manifest) -> bool:
         return len(manifest.labels) > 1

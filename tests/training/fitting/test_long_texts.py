@@ -1,4 +1,4 @@
-"""Training's memory on a processor, with texts that are long or of many lengths."""
+"""Training's time and memory on a processor, with texts that are long or of many lengths."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.commands import tunedock, write_recipe
+from tests.support.commands import tunedock, write_csv, write_recipe
 from tests.support.models import save_tiny_model
 from tunedock_training.fitting import trainer
 from tunedock_training.fitting.batches import within_tokens
@@ -61,6 +61,13 @@ def test_passes_give_the_gradient_of_the_whole_batch(tmp_path, monkeypatch):
     (most_whole, whole), (most_split, split) = train(10**6), train(40)
     assert most_split <= 40 < most_whole / 2
     assert split == pytest.approx(whole, rel=1e-3)
+
+
+@pytest.mark.parametrize(("words", "steps"), [(10, 8 * 57), (200, 3 * 57)])
+def test_only_short_texts_get_more_epochs(tmp_path, base_model, words, steps):
+    rows = [(f"review {at}" + " good" * words, ("positive", "negative")[at % 2]) for at in range(1000)]
+    recipe = write_recipe(tmp_path, base_model, {"train": write_csv(tmp_path / "train.csv", rows)})
+    assert json.loads(tunedock("check", recipe, "--json"))["steps"] == steps
 
 
 def test_kernels_for_new_shapes_do_not_pile_up():

@@ -24,7 +24,9 @@ def check_recipe(recipe: Recipe) -> dict[str, Any]:
         "base_model": recipe.base_model,
         "tokens": token_lengths(recipe, data.measured_texts(), data.length_limits),
         "method": training.method,
-        "steps": None if training.batch_size == "auto" else total_steps(recipe, len(data.train)),
+        "steps": None
+        if training.batch_size == "auto"
+        else total_steps(recipe, len(data.train), long_texts=data.has_long_texts),
         "learning_rate": learning_rate(recipe, len(data.labels)),
     }
     return report | {"advice": [*data.advice(report), *_advice(data, report)]}

@@ -19,12 +19,12 @@ def steps_per_epoch(training: Training, rows: int) -> int:
     return math.ceil(rows / int(training.batch_size))
 
 
-def total_steps(recipe: Recipe, rows: int) -> int:
+def total_steps(recipe: Recipe, rows: int, *, long_texts: bool) -> int:
     training = recipe.training
     if training.steps is not None:
         return training.steps
     per_epoch = steps_per_epoch(training, rows)
     if training.epochs is not None:
         return math.ceil(training.epochs * per_epoch)
-    budgets = get_task(recipe.task).small_file_budgets(training)
+    budgets = get_task(recipe.task).small_file_budgets(training, long_texts=long_texts)
     return per_epoch * max(_EPOCHS, *(min(math.ceil(steps / per_epoch), epochs) for steps, epochs in budgets))

@@ -90,7 +90,7 @@ class Workbench:
         train, validation = self.rows(model, fold)
         if with_validation:
             train += validation
-        steps = total_steps(recipe, len(train))
+        steps = total_steps(recipe, len(train), long_texts=self.task.data.has_long_texts)
         if more := self.task.begin(model, self.task.folds[fold][: 1 + with_validation]):
             train += more
         repeats = is_trial or steps > steps_per_epoch(training, len(train))

@@ -68,6 +68,11 @@ class TaskData[R: Rows](ABC):
         """The columns of `source` that together have to fit in the model's window."""
 
     @property
+    def has_long_texts(self) -> bool:
+        """Whether rows are documents and not messages, where that changes how long a small file is trained."""
+        return False
+
+    @property
     def truncates(self) -> bool:
         """Whether what does not fit is lost."""
         return True

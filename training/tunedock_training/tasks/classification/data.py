@@ -1,6 +1,7 @@
 """A classifier's files: texts with their labels."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,8 @@ from tunedock_training.tasks.data import MakeRecipe, TaskData, shortened
 
 _FEW_ROWS = 5
 _SKEW = 10
+# About a hundred tokens.
+_LONG_TEXT_BYTES = 400
 
 
 class ClassificationData(TaskData[LabelledRows]):
@@ -38,6 +41,10 @@ class ClassificationData(TaskData[LabelledRows]):
 
     def suggest_base_model(self, *, english: bool) -> tuple[str, str]:
         return drafting.choose_base_model(self.source, english=english)
+
+    @cached_property
+    def has_long_texts(self) -> bool:
+        return sum(len(text.encode()) for text in self.source.texts) > _LONG_TEXT_BYTES * len(self.source)
 
     def summary(self) -> dict[str, Any]:
         file, rows = self.dataset.source, self.source
