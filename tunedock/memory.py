@@ -6,7 +6,7 @@ MIB = 2**20
 # With all the requests and answers that the gateway may hold.
 _GATEWAY_AND_JAVA_MIB = 768
 _TORCH_MIB = 640
-# An encoder's activations, or the start of a generator's KV cache.
+# Activations and cached kernels, and the least of a generator's KV cache.
 _WORKING_MIB = 384
 _CUDA_MIB = 1536
 _LEAST_KV_CACHE_MIB = 128
@@ -20,7 +20,7 @@ def server_mib(weight_bytes: int, *, workers: int = 1, gpu: bool = False, kv_cac
 
 def kv_cache_room(limit_bytes: int, weight_bytes: int) -> int:
     """In bytes, for a generator on a processor whose server may use `limit_bytes` in all."""
-    return max(_LEAST_KV_CACHE_MIB * MIB, limit_bytes - (server_mib(weight_bytes) - _WORKING_MIB) * MIB)
+    return _LEAST_KV_CACHE_MIB * MIB + max(0, limit_bytes - server_mib(weight_bytes) * MIB)
 
 
 def _rounded_mib(size: int) -> int:

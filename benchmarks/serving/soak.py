@@ -74,6 +74,7 @@ async def soak(server: servers.Running, requests, seconds: float) -> dict:
             for at in range(round(seconds * capacity * OVERLOAD)):
                 await asyncio.sleep(started + at / capacity / OVERLOAD - time.monotonic())
                 group.create_task(ask(session))
+            print(f"The load has ended, at a peak of {max(sizes) // MIB} MiB so far: {dict(outcomes)}", flush=True)
         ended = watching.done() or not all(process.is_running() for process in family)
         watching.cancel()
     return {

@@ -35,7 +35,7 @@ def test_the_budget_follows_the_limit(generator, memory_mib):
     if generator.device.type == "cuda":
         pytest.skip("this is the processor's budget")
     generator.prepare_to_serve(Limits(memory_mib=memory_mib))
-    assert generator.scheduler.cache_tokens * TOKEN_BYTES == (memory_mib - server_mib(1) + 384) * MIB
+    assert generator.scheduler.cache_tokens * TOKEN_BYTES == (memory_mib - server_mib(1) + 128) * MIB
 
 
 @pytest.mark.parametrize("sampling", [{}, {"temperature": 1, "seed": 3}])
