@@ -1,10 +1,21 @@
-"""Batches for models that pad."""
+"""Which texts share a forward pass."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+
+def within_tokens(lengths: Iterable[int], most: int) -> Iterator[slice]:
+    """Runs of neighbouring texts that have at most `most` tokens, padding aside, or are one text."""
+    start, tokens = 0, 0
+    for at, length in enumerate(lengths):
+        if at > start and tokens + length > most:
+            yield slice(start, at)
+            start, tokens = at, 0
+        tokens += length
+    yield slice(start, None)
 
 
 def group_by_length(lengths: ArrayLike, spare_padding: float, budget: float = math.inf) -> Iterator[NDArray[np.intp]]:

@@ -1,6 +1,6 @@
 """For processors: texts laid end to end, so that no work is spent on padding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import chain, groupby
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tunedock_serving.engine.attention import attention
 from tunedock_serving.engine.encoder import Encoder
+from tunedock_serving.engine.grouping import within_tokens
 
 # With fewer tokens a forward pass is bound by reading the weights, and with more its activations leave the cache.
 _PASS_TOKENS = 512
@@ -29,7 +30,7 @@ class Packed:
             [texts[index] for index in order],
             1 if self._in_order else threads // -(-threads // _MOST_STREAMS),
         )
-        if streams > 1 and len(shared := list(_passes(texts, threads // streams))) >= streams:
+        if streams > 1 and len(shared := _passes(texts, threads // streams)) >= streams:
             parts = _pool(streams, threads // streams).map(self._pass, shared)
         else:
             parts = map(self._pass, _passes(texts, threads))
@@ -60,16 +61,8 @@ def _use_threads(count: int) -> None:
     torch.set_num_threads(count)
 
 
-def _passes(texts: Sequence[Sequence[int]], threads: int) -> Iterator[list[Sequence[int]]]:
-    group: list[Sequence[int]] = []
-    tokens = 0
-    for ids in texts:
-        if group and tokens + len(ids) > _PASS_TOKENS * threads:
-            yield group
-            group, tokens = [], 0
-        group.append(ids)
-        tokens += len(ids)
-    yield group
+def _passes(texts: list[Sequence[int]], threads: int) -> list[list[Sequence[int]]]:
+    return [texts[part] for part in within_tokens(map(len, texts), _PASS_TOKENS * threads)]
 
 
 class _PackedLayout:

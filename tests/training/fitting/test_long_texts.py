@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from tests.support.commands import tunedock, write_csv, write_recipe
 from tests.support.models import save_tiny_model
+from tunedock_serving.engine.grouping import within_tokens
 from tunedock_training.fitting import trainer
-from tunedock_training.fitting.batches import within_tokens
 from tunedock_training.tasks.classification.task import Classification
 
 GROWTH_MIB = """
@@ -34,7 +34,7 @@ print(max(sizes) - max(sizes[:150]))
 @given(st.lists(st.integers(1, 600), min_size=1, max_size=40), st.integers(1, 2000))
 def test_each_row_is_in_one_pass_and_no_pass_is_over_the_limit(lengths, most):
     lengths, rows = np.array(lengths), np.arange(len(lengths))
-    passes = within_tokens(rows, lengths, most)
+    passes = [rows[part] for part in within_tokens(lengths, most)]
     assert np.concatenate(passes).tolist() == rows.tolist()
     assert all(len(each) == 1 or 0 < lengths[each].sum() <= most for each in passes)
     assert len(passes) == 1 or lengths.sum() > most

@@ -22,17 +22,6 @@ def shuffled_batches(lengths: NDArray[np.intp], size: int, seed: int, epoch: int
     return batches
 
 
-def within_tokens(rows: NDArray[np.intp], lengths: NDArray[np.intp], most: int) -> list[NDArray[np.intp]]:
-    """Runs of `rows` that have at most `most` tokens, or one row."""
-    cuts, held = [], 0
-    for at, length in enumerate(lengths):
-        if held and held + length > most:
-            cuts.append(at)
-            held = 0
-        held += length
-    return np.split(rows, cuts)
-
-
 @dataclass
 class MicroBatches:
     """One device's part of an epoch. Its losses are weighted so that each step has the gradient of one whole batch."""

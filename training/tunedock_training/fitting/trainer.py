@@ -15,9 +15,10 @@ from safetensors.torch import save_file
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from tunedock.recipe import Recipe, Training
+from tunedock_serving.engine.grouping import within_tokens
 from tunedock_serving.patches import CheckpointLoading
 from tunedock_serving.predictors import Model
-from tunedock_training.fitting.batches import MicroBatches, within_tokens
+from tunedock_training.fitting.batches import MicroBatches
 from tunedock_training.fitting.checkpoints import Checkpoints
 from tunedock_training.fitting.progress import Progress
 from tunedock_training.fitting.schedule import learning_rate, steps_per_epoch
@@ -69,7 +70,7 @@ class _Trainer(CheckpointLoading, Trainer):
         is_alone = self.args.use_cpu and self._micro_batches.devices == 1 and not self.is_deepspeed_enabled
         if not (is_alone and self._task.has_independent_rows):
             return [rows]
-        return within_tokens(rows, lengths, _CPU_PASS_TOKENS)
+        return [rows[part] for part in within_tokens(lengths, _CPU_PASS_TOKENS)]
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Any:
         return self._task.step(self._tuned, model, self._micro_batches.rows, inputs["rows"])[0] * inputs["weight"]
