@@ -97,6 +97,8 @@ class Manifest(Stored):
     probes: list[Probe]
     variants: list[Precision] = []
     """The precisions besides float32 that passed the release gate."""
+    gpu_variants: list[Precision] = []
+    """For a model that is stored in 16 bits: those that passed on too few texts to be used on a processor too."""
     base_digest: Digest | None = None
     """Set in an archive that holds only an adapter: the SHA-256 of the archive with its base model."""
 

@@ -24,6 +24,17 @@ class Variant(Schema):
     passed: bool
     reason: str
     scores: dict[str, float] = {}
+    passed_for_gpus: bool = False
+    """The model is stored in 16 bits, and this precision passed on the few texts that there were."""
+
+
+class GeneratorFacts(Schema):
+    """What a stack needs to choose a generator's engine and GPUs."""
+
+    attention_heads: PositiveInt
+    kv_heads: PositiveInt
+    vllm_objection: str | None
+    """Why vLLM cannot serve it."""
 
 
 class BaseArchive(Schema):
@@ -49,14 +60,21 @@ class Release(Stored):
     base_revision: str | None
     parameters: PositiveInt | None = None
     """The number of weights in the served model."""
+    stored_precision: Precision = "float32"
+    """Of those weights in the archive, or in its base archive."""
     four_bit: bool = False
-    """Whether they are served in four bits."""
+    """Whether they are rounded to four bits. The embedded engine holds them so, and vLLM in its own precision."""
+    generator: GeneratorFacts | None = None
     kv_cache_bytes: NonNegativeInt = 0
     """For a generator, what one request as long as its context window takes in float32."""
     variants: dict[Precision, Variant] = {}
     base: BaseArchive | None = None
     data_digests: dict[str, Digest] = {}
     """The SHA-256 of the files that it was trained on."""
+
+    @property
+    def gpu_variants(self) -> list[Precision]:
+        return [name for name, variant in self.variants.items() if variant.passed or variant.passed_for_gpus]
 
     def archive_beside(self, release_file: Path) -> Path:
         """Where `package` put the archive. Its name holds the digest, so no version overwrites another."""

@@ -58,7 +58,7 @@ class Schema(BaseModel):
 class Stored(Schema):
     """A JSON file that outlives the version that wrote it."""
 
-    NEWEST_FORMAT: ClassVar[int] = 3
+    NEWEST_FORMAT: ClassVar[int] = 4
 
     format: int = NEWEST_FORMAT
     """Each format adds only keys with defaults, so files of an earlier one are read as they are."""

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from tunedock.engines import Engine
 from tunedock.errors import UserError
 from tunedock.manifest import Precision
 from tunedock.runtime import KEYS_VARIABLE, Batching, split_keys
@@ -26,6 +27,10 @@ class ServerOptions(Batching):
     """What a generator fits its KV cache into, with all else. Unset, the container's limit, or half of what is free."""
     gpu_share: Annotated[float, Field(gt=0, le=1)] = 1
     """The share of the GPU's memory that this server may take, where several have the same GPU."""
+    engine: Literal["auto", Engine] = "auto"
+    """What runs a generator: embedded, vllm, or auto (vLLM if it is installed, has a whole GPU and knows the model)."""
+    gpus: PositiveInt = 1
+    """Splits a generator over this many GPUs, which takes vLLM."""
     precision: Literal["auto", Precision] = "auto"
     """auto (the fastest that passed the gate and suits this machine), float32, bfloat16, float16 or int8."""
     host: str = "127.0.0.1"

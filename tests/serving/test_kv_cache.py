@@ -27,7 +27,7 @@ def test_a_pod_of_the_default_size_has_room_for_the_longest_request(generator_re
     assert Release.read(generator_release).kv_cache_bytes == 2048 * TOKEN_BYTES
     weights, window = 5 * 10**9, 2**29
     limit = server_mib(weights, kv_cache_bytes=window) * MIB
-    assert window < kv_cache_room(limit, weights) < limit - 2 * weights
+    assert window < kv_cache_room(limit, weights) < limit - weights
 
 
 @pytest.mark.parametrize("memory_mib", [3072, 4096])

@@ -29,7 +29,7 @@ def memory_mib(model: Model) -> int:
     if model.config.memory_gib is not None:
         return math.ceil(model.config.memory_gib * 1024)
     gpu, kv_cache = bool(model.config.gpu), model.release.kv_cache_bytes
-    return server_mib(_weight_bytes(model), workers=workers(model), gpu=gpu, kv_cache_bytes=kv_cache)
+    return server_mib(2 * _weight_bytes(model), workers=workers(model), gpu=gpu, kv_cache_bytes=kv_cache)
 
 
 def gpu_gib(model: Model) -> float:

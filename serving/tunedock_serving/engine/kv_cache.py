@@ -72,7 +72,7 @@ def token_budget(model: Any, limits: Limits) -> int:
         # The rest is for activations and the allocator's gaps.
         room = int(min(free, own) * 3 / 4)
     elif limit := limits.memory_mib * MIB if limits.memory_mib else this_machine().memory_limit:
-        room = kv_cache_room(limit, int(model.get_memory_footprint()))
+        room = kv_cache_room(limit, 2 * int(model.get_memory_footprint()))
     else:
         room = this_machine().memory // 2
     blocks = room // (values_per_token(model.config) * model.dtype.itemsize * BLOCK_TOKENS)
