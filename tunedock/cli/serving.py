@@ -100,7 +100,7 @@ def run(arguments: Namespace) -> None:
     find_java()  # Before hours of training, and not after.
     from tunedock_training.commands.package import package_model
     from tunedock_training.commands.train import train_recipe
-    from tunedock_training.launch.devices import free_memory
+    from tunedock_training.fitting.memory import free_memory
 
     release_file, _ = package_model(str(train_recipe(recipe, None).folder), _RELEASES)
     free_memory()

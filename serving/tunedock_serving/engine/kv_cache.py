@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunedock.memory import MIB, kv_cache_room
+from tunedock.memory import MIB, held_bytes, kv_cache_room
+from tunedock_serving.engine.stored_weights import is_large
 from tunedock_serving.limits import Limits
 from tunedock_serving.machine import this_machine
 
@@ -55,11 +56,15 @@ def _allocate(like: Tensor, tokens: int) -> Tensor:
     return torch.frombuffer(pages, dtype=like.dtype).view(shape)
 
 
-def values_per_token(config: Any) -> int:
+def head_counts(config: Any) -> tuple[int, int]:
+    """Of queries, and of keys and values. A state-space model has none, and counts as having one."""
     config = config.get_text_config()
-    # A state-space model has no heads, and is allowed as much as attention would take.
     queries = getattr(config, "num_attention_heads", None) or 1
-    heads = getattr(config, "num_key_value_heads", None) or queries
+    return queries, getattr(config, "num_key_value_heads", None) or queries
+
+
+def values_per_token(config: Any) -> int:
+    config, (queries, heads) = config.get_text_config(), head_counts(config)
     width = getattr(config, "head_dim", None) or config.hidden_size // queries
     return int(2 * config.num_hidden_layers * heads * width)
 
@@ -72,8 +77,14 @@ def token_budget(model: Any, limits: Limits) -> int:
         # The rest is for activations and the allocator's gaps.
         room = int(min(free, own) * 3 / 4)
     elif limit := limits.memory_mib * MIB if limits.memory_mib else this_machine().memory_limit:
-        room = kv_cache_room(limit, 2 * int(model.get_memory_footprint()))
+        room = kv_cache_room(limit, _held_bytes(model))
     else:
         room = this_machine().memory // 2
     blocks = room // (values_per_token(model.config) * model.dtype.itemsize * BLOCK_TOKENS)
     return max(1, int(blocks)) * BLOCK_TOKENS
+
+
+def _held_bytes(model: Any) -> int:
+    if getattr(model, "is_loaded_in_4bit", False):
+        return 2 * int(model.get_memory_footprint())
+    return held_bytes(model.num_parameters(), "bfloat16" if is_large(model) else "float32")

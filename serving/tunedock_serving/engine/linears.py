@@ -44,6 +44,8 @@ def speed_up_linears(model: nn.Module) -> None:
     for module in model.modules():
         if type(module) in (nn.Linear, Conv1D):
             weight = module.get_parameter("weight")
+            if type(weight) is not nn.Parameter:
+                continue  # Kept as it is stored, because there is no room for a copy.
             bias = module.bias if isinstance(module.bias, Tensor) else None
             matrix = weight.T if isinstance(module, Conv1D) else weight
             replace_forward(module, float_linear(matrix, bias, weight.dtype))

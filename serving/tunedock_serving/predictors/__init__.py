@@ -6,12 +6,14 @@ from pkgutil import resolve_name
 
 import torch
 
+from tunedock.engines import gpu_precisions
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest, Precision
 from tunedock.tasks import get_task
 from tunedock_serving.engine.linears import has_kernels
 from tunedock_serving.predictors.base import FastPath, Predictor
 from tunedock_serving.predictors.model import Model, default_device
+from tunedock_serving.predictors.storage import precision_name, stored_dtype
 
 __all__ = ["VARIANT_TOLERANCE", "FastPath", "Model", "Predictor", "fastest", "load_predictor", "predictor_class"]
 
@@ -35,7 +37,7 @@ def fastest(model: Model, folder: Path, device: str | None = None, asked: str = 
     kind, device = predictor_class(model.manifest), device or default_device()
     kind(model).replay_probes()
     predictor: Predictor | None
-    for precision in choose_precisions(model.manifest, device, asked):
+    for precision in choose_precisions(model.manifest, device, asked, precision_name(stored_dtype(model.module))):
         try:
             predictor = kind(model, FastPath(precision, device, folder))
             gap = predictor.probe_gap()
@@ -53,15 +55,16 @@ def fastest(model: Model, folder: Path, device: str | None = None, asked: str = 
     return kind(model)
 
 
-def choose_precisions(manifest: Manifest, device: str, asked: str) -> list[Precision]:
+def choose_precisions(manifest: Manifest, device: str, asked: str, stored: Precision = "float32") -> list[Precision]:
     """What to try on this device, the fastest first."""
-    suited: list[Precision]
+    gated, usable = manifest.variants, list[Precision]()
     if device == "cpu":
-        suited = [each for each in ("int8", "bfloat16", "float16") if has_kernels(getattr(torch, each))]
+        quick: list[Precision] = ["int8", "bfloat16", "float16"]
+        usable = [*(each for each in quick if each in gated and has_kernels(getattr(torch, each))), "float32"]
     else:
-        suited = ["float16", "bfloat16"] if torch.cuda.is_bf16_supported(including_emulation=False) else ["float16"]
-    usable: list[Precision] = [*(each for each in suited if each in manifest.variants), "float32"]
+        gated = [*gated, *manifest.gpu_variants]
+        usable = gpu_precisions(gated, stored, has_bfloat16=torch.cuda.is_bf16_supported(including_emulation=False))
     if asked != "auto" and asked not in usable:
-        cause = "this machine has no hardware for it" if asked in manifest.variants else "it did not pass the gate"
+        cause = "this machine has no hardware for it" if asked in gated else "it did not pass the gate"
         raise UserError(f"This archive cannot run in {asked}: {cause}. Choose from {', '.join(usable)}.")
     return [each for each in usable if asked in ("auto", each)]

@@ -1,7 +1,6 @@
 """Applying a LoRA adapter to its base model, so that the serving image needs no training library."""
 
 import json
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +13,39 @@ from tunedock.errors import UserError
 from tunedock.model_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 
 
-@torch.no_grad()
 def apply_adapter(model: Any, folder: Path) -> None:
+    """It stays beside the base model's weights: rounding their sum to 16 bits or 4 would lose some of it."""
     weights, config = load_file(folder / ADAPTER_WEIGHTS), json.loads((folder / ADAPTER_CONFIG).read_bytes())
+    scaling = config["lora_alpha"] / (config["r"] ** 0.5 if config.get("use_rslora") else config["r"])
     for name, module in model.named_modules():
         keys = [f"base_model.model.{name}.lora_{half}.weight" for half in "AB"]
-        if not all(key in weights for key in keys):
-            continue
-        down, up = (weights.pop(key).to(model.device, torch.float32) for key in keys)
-        up = up * config["lora_alpha"] / (config["r"] ** 0.5 if config.get("use_rslora") else config["r"])
-        if module.weight.is_floating_point():
-            module.weight.data = module.weight + ((up @ down).T if isinstance(module, Conv1D) else up @ down)
-        else:
-            # Rounding the sum to four bits again would lose most of what was learnt.
-            module.register_forward_hook(partial(_add_adapter, down, up))
+        if all(key in weights for key in keys):
+            down, up = (weights.pop(key).to(model.device, torch.float32) for key in keys)
+            module.register_buffer("lora_down", down, persistent=False)
+            module.register_buffer("lora_up", up * scaling, persistent=False)
+            module.register_forward_hook(_add_adapter)
     if weights:
         raise UserError(f"The adapter does not fit its base model, which has no {min(weights)}. Package it again.")
 
 
-def _add_adapter(down: Tensor, up: Tensor, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
-    return output + (inputs[0].float() @ down.T @ up.T).to(output.dtype)
+def _add_adapter(module: Any, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+    if module.lora_down is None:
+        return output
+    added: Tensor = inputs[0].float() @ module.lora_down.T @ module.lora_up.T
+    return output + added.to(output.dtype)
+
+
+def merged_weight(module: Any) -> Tensor:
+    """Of a linear layer, in float32: outputs by inputs, with any adapter."""
+    weight: Tensor = (module.weight.data.T if isinstance(module, Conv1D) else module.weight.data).float()
+    return weight if getattr(module, "lora_down", None) is None else weight.addmm(module.lora_up, module.lora_down)
+
+
+def merge_adapter(model: nn.Module) -> None:
+    """For a model in float32. It gets new weights, so one that shares the old ones is unchanged."""
+    module: Any
+    for module in model.modules():
+        if getattr(module, "lora_down", None) is not None:
+            weight = merged_weight(module)
+            module.weight.data = weight.T.contiguous() if isinstance(module, Conv1D) else weight
+            module.lora_down = module.lora_up = None

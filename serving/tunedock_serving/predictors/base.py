@@ -78,9 +78,9 @@ class Predictor(ABC):
         return iter(())
 
     @classmethod
-    def kv_cache_bytes(cls, model: Model) -> int:
-        """What its longest request takes beside the weights, in float32."""
-        return 0
+    def release_facts(cls, model: Model, folder: Path) -> dict[str, Any]:
+        """The keys of the release file by which a stack sizes and places the model that is packaged in `folder`."""
+        return {"parameters": model.module.num_parameters()}
 
     def prepare_to_serve(self, limits: Limits) -> None:  # noqa: B027
         """Does what would otherwise hold up a live request."""

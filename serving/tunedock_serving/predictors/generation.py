@@ -8,29 +8,32 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM
 
 from tunedock.errors import UserError
 from tunedock.manifest import Generation, Manifest, Precision
+from tunedock.release import GeneratorFacts
 from tunedock_serving.archive import BASE_FOLDER
 from tunedock_serving.engine.decoder import Decoder, attention_window
 from tunedock_serving.engine.detokenizer import Detokenizer
 from tunedock_serving.engine.grouping import group_by_length
-from tunedock_serving.engine.kv_cache import KVCache, values_per_token
+from tunedock_serving.engine.kv_cache import KVCache, head_counts, values_per_token
 from tunedock_serving.engine.linears import has_kernels, speed_up_linears
 from tunedock_serving.engine.request import Request
 from tunedock_serving.engine.sampling import Sampler
 from tunedock_serving.engine.scheduler import Scheduler
+from tunedock_serving.engine.stored_weights import is_large, streamed_bytes
 from tunedock_serving.limits import Limits
 from tunedock_serving.patches import set_4bit_compute_dtype
-from tunedock_serving.predictors.adapters import apply_adapter
+from tunedock_serving.predictors.adapters import apply_adapter, merge_adapter
 from tunedock_serving.predictors.base import PROBE_TEXTS, FastPath, Outputs, Predictor
 from tunedock_serving.predictors.chat import Chat
-from tunedock_serving.predictors.loading import load_tokenizer, load_weights, require_all
+from tunedock_serving.predictors.loading import load_tokenizer, require_all
 from tunedock_serving.predictors.logits import build_processors
 from tunedock_serving.predictors.model import Model
 from tunedock_serving.predictors.prompts import PromptEncoder
+from tunedock_serving.predictors.storage import load_causal_lm, precision_name, stored_dtype
 from tunedock_serving.protocol import DEFAULT_NEW_TOKENS, RequestError, Result, add_delta
+from tunedock_serving.vllm.choice import objection
 
 _SCORED_TOKENS = 256
 _PASS_TOKENS, _SPARE_PADDING = 512, 16
@@ -49,12 +52,10 @@ class Generator(Predictor):
         if fast is None:
             return
         dtype = getattr(torch, fast.precision)
-        # Buffers, such as RoPE's frequencies, need all of their bits.
-        for weight in self.module.parameters():
-            if weight.is_floating_point():
-                weight.data = weight.data.to(dtype)
+        if dtype == torch.float32 and not (model.is_4bit or is_large(self.module)):
+            merge_adapter(self.module)
         set_4bit_compute_dtype(self.module, dtype)
-        model.to(fast.device)
+        model.to(fast.device, dtype)
         self.device = model.device
         if self.device.type == "cpu" and has_kernels(torch.float32):
             speed_up_linears(self.module)
@@ -64,7 +65,7 @@ class Generator(Predictor):
         if manifest.base_digest is not None:
             weights = folder.with_name(BASE_FOLDER)
         four_bit = weights is not None and cast(Generation, manifest.generation).four_bit
-        module, absent = load_weights(AutoModelForCausalLM, weights or folder, four_bit)
+        module, absent = load_causal_lm(weights or folder, four_bit=four_bit)
         require_all(absent, weights or folder)
         if manifest.base_digest is not None:
             apply_adapter(module, folder)
@@ -134,11 +135,25 @@ class Generator(Predictor):
         return Scheduler(self.module, self.decoder, Limits())
 
     def prepare_to_serve(self, limits: Limits) -> None:
+        if lacking := streamed_bytes(self.module):
+            raise UserError(
+                f"The GPU lacks {lacking / 2**30:.1f} GiB for this model's weights. Use a larger one, or split the "
+                "model with --engine vllm --gpus N."
+            )
         self.scheduler = Scheduler(self.module, self.decoder, limits)
 
     @classmethod
-    def kv_cache_bytes(cls, model: Model) -> int:
-        return 4 * values_per_token(model.module.config) * model.manifest.max_length
+    def release_facts(cls, model: Model, folder: Path) -> dict[str, Any]:
+        config = model.module.config
+        heads, kv_heads = head_counts(config)
+        return super().release_facts(model, folder) | {
+            "stored_precision": precision_name(stored_dtype(model.module)),
+            "four_bit": model.is_4bit,
+            "kv_cache_bytes": 4 * values_per_token(config) * model.manifest.max_length,
+            "generator": GeneratorFacts(
+                attention_heads=heads, kv_heads=kv_heads, vllm_objection=objection(folder, model.manifest)
+            ),
+        }
 
     def new_request(
         self,

@@ -24,8 +24,10 @@ def load_config(folder: Path) -> Any:
         raise _unreadable("config", folder, error) from None
 
 
-def load_weights(model_class: Any, folder: Path, four_bit: bool = False, **config: Any) -> tuple[Any, list[str]]:
-    """The model in float32, and the names of the weights that the folder did not supply, which are random."""
+def load_weights(
+    model_class: Any, folder: Path, four_bit: bool = False, dtype: torch.dtype = torch.float32, **config: Any
+) -> tuple[Any, list[str]]:
+    """The model, and the names of the weights that the folder did not supply, which are random."""
     if four_bit:
         config["device_map"] = {"": torch.cuda.current_device() if torch.cuda.is_available() else "cpu"}
         config["quantization_config"] = transformers.BitsAndBytesConfig(
@@ -33,7 +35,7 @@ def load_weights(model_class: Any, folder: Path, four_bit: bool = False, **confi
         )
     try:
         model, report = model_class.from_pretrained(
-            folder, dtype=torch.float32, ignore_mismatched_sizes=True, output_loading_info=True, **_LOCAL, **config
+            folder, dtype=dtype, ignore_mismatched_sizes=True, output_loading_info=True, **_LOCAL, **config
         )
     except (OSError, ValueError, SafetensorError) as error:
         raise _unreadable("weights", folder, error) from None

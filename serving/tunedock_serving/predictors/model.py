@@ -9,6 +9,7 @@ from torch import nn
 
 from tunedock.manifest import Manifest
 from tunedock_serving.engine.copying import share_weights
+from tunedock_serving.engine.stored_weights import place
 
 
 class Head(Protocol):
@@ -19,9 +20,17 @@ class Head(Protocol):
 
 class Model:
     def __init__(
-        self, module: Any, tokenizer: Any, manifest: Manifest, head: Head | None = None, device: str | None = None
+        self,
+        module: Any,
+        tokenizer: Any,
+        manifest: Manifest,
+        head: Head | None = None,
+        device: str | None = None,
+        *,
+        resident: bool = True,
     ) -> None:
-        """`module` is the transformers model, perhaps inside PEFT's wrapper."""
+        """`module` is transformers' model, perhaps in PEFT's wrapper. Unless `resident`, a large one stays mapped."""
+        self._resident = resident
         self.module, self.tokenizer, self.manifest, self.head = module.eval(), tokenizer, manifest, head
         self.to(device or default_device())
 
@@ -33,17 +42,16 @@ class Model:
     def is_4bit(self) -> bool:
         return bool(getattr(self.module, "is_loaded_in_4bit", False))
 
-    def to(self, device: str) -> None:
-        """A model in 4 bits stays where it was loaded."""
-        if not self.is_4bit:
-            self.module.to(device)
+    def to(self, device: str, dtype: torch.dtype = torch.float32) -> None:
+        """`dtype` is that of its arithmetic. A model in 4 bits stays where it was loaded."""
+        place(self.module, str(self.device) if self.is_4bit else device, dtype, resident=self._resident)
         if isinstance(self.head, nn.Module):
             self.head.to(device)
 
     def copy(self) -> Model:
         """It shares this model's weights until either is moved or cast."""
         module, head = share_weights(self.module), deepcopy(self.head)
-        return Model(module, self.tokenizer, self.manifest, head, str(self.device))
+        return Model(module, self.tokenizer, self.manifest, head, str(self.device), resident=self._resident)
 
     def update_manifest(self, **facts: Any) -> None:
         self.manifest = self.manifest.model_copy(update=facts)

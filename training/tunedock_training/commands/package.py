@@ -10,24 +10,26 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from tunedock.errors import UserError
 from tunedock.files import file_digest, flush_to_disk
 from tunedock.manifest import Manifest, Precision
 from tunedock.recipe import Prompts
-from tunedock.release import GateResult, Release, Variant, base_path
+from tunedock.release import BaseArchive, Release, Variant, base_path
 from tunedock.runs import Run
 from tunedock.tasks import get_task
 from tunedock_serving.archive import BASE_FOLDER, MODEL_FOLDER
 from tunedock_serving.engine.building import CALIBRATION_FILE
 from tunedock_serving.predictors import Model, fastest, predictor_class
 from tunedock_serving.predictors.base import Values
+from tunedock_serving.predictors.storage import stored_dtype
 from tunedock_training.data.labels import find_positive_label
-from tunedock_training.evidence.report import Scores
 from tunedock_training.evidence.verdicts import refuse_below_minimum
+from tunedock_training.fitting.memory import free_memory
 from tunedock_training.release.archive import build_archive
 from tunedock_training.release.contents import save_adapter, save_merged
-from tunedock_training.release.gate import judge_archive, judge_variant
+from tunedock_training.release.gate import MergeError, judge_archive, judge_variant
 from tunedock_training.release.sample import Sample, held_out_sample, read_sample
 from tunedock_training.runs.opening import has_adapter, is_archive, load_model
 from tunedock_training.tasks.base import reference_predictor
@@ -49,6 +51,11 @@ class _Reference(NamedTuple):
     expected: Values
 
 
+class _Verdict(NamedTuple):
+    manifest: Manifest
+    release_keys: dict[str, Any]
+
+
 def package_model(
     source: str,
     out: Path,
@@ -65,53 +72,57 @@ def package_model(
     if is_archive(Path(source)):
         raise UserError(f"{source} is packaged already, or is no model. Pass a run, a model folder or a hub id.")
     run = Run(Path(source))
-    with _scratch_in(out) as scratch:
-        folder = scratch / "contents" / MODEL_FOLDER
-        trained = load_model(source, task=task, prompts=prompts)
-        manifest, kind = _renamed(trained.manifest, name, positive_label), predictor_class(trained.manifest)
-        release_file = out / f"{manifest.name}.json"
-        _refuse_other_file(release_file)
-        adapter_only = _wants_adapter_only(run, trained, adapter_only)
-        reference = _reference_of(trained, _sample(run, manifest, data, layout or {}))
-        base = save_adapter(trained, run, folder, scratch / "base.zip") if adapter_only else None
-        if base is None:
-            save_merged(trained, run, folder)
-        if len(texts := reference.sample.texts) >= training_class(manifest.task).gate_rows:
-            kind.save_calibration(trained, [texts[at] for at in _spread(texts, _CALIBRATION_TEXTS)], folder)
-        precisions, parameters = kind.variants(trained), trained.module.num_parameters()
-        kv_cache_bytes = kind.kv_cache_bytes(trained)
-        del trained
 
-        manifest = manifest.model_copy(update={"base_digest": base and base.digest})
-        scores, gate, variants = _judge(run, folder, manifest, reference, precisions)
-        manifest = manifest.model_copy(update={"variants": [each for each in variants if variants[each].passed]})
-        if "int8" not in manifest.variants:
-            (folder / CALIBRATION_FILE).unlink(missing_ok=True)
+    def attempt(adapter_only: bool | None) -> tuple[Path, Release]:
+        with _scratch_in(out) as scratch:
+            folder = scratch / "contents" / MODEL_FOLDER
+            trained = load_model(source, task=task, prompts=prompts)
+            manifest = _renamed(trained.manifest, name, positive_label)
+            release_file = out / f"{manifest.name}.json"
+            _refuse_other_file(release_file)
+            adapter_only = _wants_adapter_only(run, trained, adapter_only)
+            reference = _reference_of(trained, _sample(run, manifest, data, layout or {}))
+            base = save_adapter(trained, run, folder, scratch / "base.zip") if adapter_only else None
+            if base is None:
+                save_merged(trained, run, folder)
+            del trained
+            free_memory()
+            verdict = _judge(run, folder, manifest.model_copy(update={"base_digest": base and base.digest}), reference)
+            return release_file, _publish(run, folder, verdict, base, release_file)
 
-        shutil.rmtree(folder.with_name(BASE_FOLDER), ignore_errors=True)
-        candidate = build_archive(folder.parent, manifest, scratch)
-        release = Release(
-            digest=file_digest(candidate),
-            size=candidate.stat().st_size,
-            archive_format=manifest.format,
-            scores=scores,
-            gate=gate,
-            variants=variants,
-            parameters=parameters,
-            kv_cache_bytes=kv_cache_bytes,
-            base=base,
-            four_bit=bool(base and manifest.generation and manifest.generation.four_bit),
-            data_digests=run.record().data_digests if run.started() else {},
-            **manifest.model_dump(include={"name", "task", "labels", "base_model", "base_revision"}),
-        )
-        flush_to_disk(scratch)
-        if base is not None:
-            (scratch / "base.zip").replace(base_path(out, base.digest))
-        candidate.replace(release.archive_beside(release_file))
+    try:
+        return attempt(adapter_only)
+    except MergeError:
+        if adapter_only is not None or not _has_separable_adapter(run):
+            raise
+    print("Merged and rounded, it would answer differently, so its adapter stays separate.", file=sys.stderr)
+    free_memory()
+    return attempt(adapter_only=True)
+
+
+def _publish(run: Run, folder: Path, verdict: _Verdict, base: BaseArchive | None, release_file: Path) -> Release:
+    manifest, scratch = verdict.manifest, folder.parents[1]
+    if "int8" not in manifest.variants:
+        (folder / CALIBRATION_FILE).unlink(missing_ok=True)
+    shutil.rmtree(folder.with_name(BASE_FOLDER), ignore_errors=True)
+    candidate = build_archive(folder.parent, manifest, scratch)
+    release = Release(
+        digest=file_digest(candidate),
+        size=candidate.stat().st_size,
+        archive_format=manifest.format,
+        base=base,
+        data_digests=run.record().data_digests if run.started() else {},
+        **verdict.release_keys,
+        **manifest.model_dump(include={"name", "task", "labels", "base_model", "base_revision"}),
+    )
+    flush_to_disk(scratch)
+    if base is not None:
+        (scratch / "base.zip").replace(base_path(release_file.parent, base.digest))
+    candidate.replace(release.archive_beside(release_file))
     release.write(release_file)
     if said := training_class(manifest.task).release_note(manifest):
         print(said, file=sys.stderr)
-    return release_file, release
+    return release
 
 
 @contextmanager
@@ -140,29 +151,44 @@ def _reference_of(trained: Model, sample: Sample) -> _Reference:
     )
 
 
-def _judge(
-    run: Run, folder: Path, manifest: Manifest, reference: _Reference, precisions: Sequence[Precision]
-) -> tuple[Scores, GateResult, dict[Precision, Variant]]:
+def _judge(run: Run, folder: Path, manifest: Manifest, reference: _Reference) -> _Verdict:
     """Raises unless the model in `folder` may be released."""
-    model = predictor_class(manifest).load(folder, manifest, "cpu")
-    packaged = fastest(model, folder)
-    scores, outputs = reference.sample.run(packaged)
-    gate = judge_archive(packaged, reference.expected, outputs[reference.compared])
+    kind, sample = predictor_class(manifest), reference.sample
+    model = kind.load(folder, manifest, "cpu")
+    if len(texts := sample.texts) >= training_class(manifest.task).gate_rows:
+        kind.save_calibration(model, [texts[at] for at in _spread(texts, _CALIBRATION_TEXTS)], folder)
+    if is_rounded := has_adapter(run) and not manifest.base_digest and stored_dtype(model.module) != torch.float32:
+        # The gate ties these weights to the trained ones, and the probes tie each server to these.
+        model.manifest = reference_predictor(model).record_probes()
+    packaged = fastest(model, folder, asked="float32")
+    scores, outputs = sample.run(packaged)
+    gate = judge_archive(packaged, reference.expected, outputs[reference.compared], is_rounded=is_rounded)
     packaged.check_long_texts()
     refuse_below_minimum(run, scores)
     del packaged
-    variants = {}
-    for precision in precisions:
-        variants[precision] = variant = judge_variant(precision, model, folder, reference.sample, scores, outputs)
+    variants: dict[Precision, Variant] = {}
+    for precision in kind.variants(model):
+        free_memory()
+        variants[precision] = variant = judge_variant(precision, model, folder, sample, scores, outputs)
         print(f"{precision} {'passes' if variant.passed else 'is left out'}: {variant.reason}.", file=sys.stderr)
-    if not precisions:
+    if not variants:
         print("The fast path does not cover this architecture or pooling, so it runs in float32.", file=sys.stderr)
-    return scores or (run.record().scores if run.started() and not reference.sample.rows else {}), gate, variants
+    model.update_manifest(
+        variants=[each for each in variants if variants[each].passed],
+        gpu_variants=[each for each in variants if variants[each].passed_for_gpus],
+    )
+    scores = scores or (run.record().scores if run.started() and not sample.rows else {})
+    keys = {"scores": scores, "gate": gate, "variants": variants}
+    return _Verdict(model.manifest, keys | kind.release_facts(model, folder))
+
+
+def _has_separable_adapter(run: Run) -> bool:
+    return has_adapter(run) and get_task(run.record().manifest.task).generates
 
 
 def _wants_adapter_only(run: Run, trained: Model, asked: bool | None) -> bool:
-    if get_task(trained.manifest.task).generates and has_adapter(run):
-        # Merging would make a 4-bit model eight times its size.
+    if _has_separable_adapter(run):
+        # Merging would make a 4-bit model four times its size.
         return trained.is_4bit if asked is None else asked
     if asked:
         raise UserError("--adapter-only takes a generation run that was trained with LoRA. Leave it out.")

@@ -1,5 +1,6 @@
 """How many rows fit in a micro-batch, from the activations that the longest row saves for the backward pass."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from tunedock.errors import UserError
 from tunedock.recipe import Training
 from tunedock_serving.engine.architectures import layers_of
+from tunedock_serving.engine.stored_weights import is_large, streamed_bytes
 from tunedock_serving.machine import this_machine
 from tunedock_serving.predictors import Model
 from tunedock_training.models.methods import without_peft
@@ -40,12 +42,28 @@ def explaining_lack_of_memory() -> Iterator[None]:
         ) from None
 
 
+def suited_to_size(model: Model, training: Training) -> Training:
+    """A large model gets micro-batches that fit unless the recipe sizes them. One processor takes passes anyway."""
+    if (lacking := streamed_bytes(model.module)) and training.strategy != "zero3":
+        raise UserError(
+            f"The GPU lacks {lacking / 2**30:.0f} GiB for the base model's weights. Set training.method to qlora, "
+            "which holds them in 4 bits, or training.strategy to zero3, which divides them over several GPUs."
+        )
+    takes_passes = training.strategy == "single" and model.device.type == "cpu"
+    is_unsized = training.gradient_accumulation == 1 and training.batch_size != "auto" and training.strategy != "ray"
+    if is_large(model.module) and is_unsized and not takes_passes:
+        return training.with_values({"gradient_accumulation": "auto"})
+    return training
+
+
 def settle_batch(task: Task[Any], model: Model, rows: Encoded, training: Training, devices: int) -> Training:
     """`training` with a number in place of `auto`."""
     fitting = _rows_that_fit(task, model, rows, training, devices) * devices
     if not fitting:
+        if not training.gradient_checkpointing:
+            return settle_batch(task, model, rows, training.with_values({"gradient_checkpointing": True}), devices)
         raise UserError(
-            "Not even one of the longest rows fits in memory. Set training.gradient_checkpointing to true, or lower "
+            "Not even one of the longest rows fits in memory, with gradient checkpointing too. Lower "
             "training.max_length."
         )
     if training.batch_size == "auto":
@@ -84,8 +102,10 @@ def _rows_that_fit(task: Task[Any], model: Model, rows: Encoded, training: Train
     if training.gradient_checkpointing:
         # Only each layer's input is kept, and one layer at a time needs some thirty times that.
         per_row += 30 * per_row // max(1, len(layers_of(module)))
-    learning = sum(weight.numel() for weight in module.parameters() if weight.requires_grad)
-    return max(0, free_bytes(devices) - _BYTES_PER_WEIGHT * learning) // (_MARGIN * max(per_row, 1))
+    state = _BYTES_PER_WEIGHT * sum(weight.numel() for weight in module.parameters() if weight.requires_grad)
+    if training.strategy == "zero3":
+        state = (state + dtype.itemsize * module.num_parameters()) // devices
+    return max(0, free_bytes(devices) - state) // (_MARGIN * max(per_row, 1))
 
 
 def free_bytes(devices: int) -> int:
@@ -93,3 +113,9 @@ def free_bytes(devices: int) -> int:
         return this_machine().memory // devices
     torch.cuda.empty_cache()
     return torch.cuda.mem_get_info()[0]
+
+
+def free_memory() -> None:
+    """A model's parts refer to each other and to its Trainer, so they outlive their use."""
+    gc.collect()
+    torch.cuda.empty_cache()

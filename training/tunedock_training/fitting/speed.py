@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from tunedock_serving.engine.linears import Linear, float_linear, has_kernels
+from tunedock_serving.engine.stored_weights import StoredWeight, make_plain
 from tunedock_serving.machine import this_machine
 from tunedock_serving.patches import LoraParts, lora_parts, replace_forward, set_4bit_compute_dtype
 
@@ -19,13 +20,16 @@ EAGER_ATTENTION_TOKENS = 512
 def speed_up(model: Any, dtype: torch.dtype, longest: int) -> None:
     """`model` is a transformers model that will run under autocast to `dtype`, on texts of up to `longest` tokens."""
     on_cpu = model.device.type == "cpu"
+    for weight in model.parameters():
+        if isinstance(weight, StoredWeight) and weight.requires_grad:
+            make_plain(weight, weight.data.to(weight.like))
     frozen = [each for each in model.modules() if type(each) in (nn.Linear, Conv1D) and not each.weight.requires_grad]
     if dtype != torch.float32:
         # Autocast would otherwise convert each of these weights again in every pass.
         for linear in frozen:
             linear.weight = nn.Parameter(linear.weight.to(dtype), requires_grad=False)
     elif on_cpu and has_kernels(dtype) and 4 * sum(each.weight.nbytes for each in frozen) < this_machine().memory:
-        for linear in frozen:
+        for linear in (each for each in frozen if not isinstance(each.weight, StoredWeight)):
             weight = linear.weight.T if isinstance(linear, Conv1D) else linear.weight
             kernels = float_linear(weight, linear.bias, dtype), float_linear(weight.T, None, dtype)
             replace_forward(linear, partial(_FrozenLinear.apply, *kernels))

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +15,34 @@ from numpy.typing import NDArray
 from safetensors.torch import save_file
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
-from tunedock.recipe import Recipe, Training
+from tunedock.recipe import Recipe
+from tunedock_serving.engine.architectures import layers_of
 from tunedock_serving.engine.grouping import within_tokens
 from tunedock_serving.patches import CheckpointLoading
 from tunedock_serving.predictors import Model
+from tunedock_serving.predictors.storage import round_to
 from tunedock_training.fitting.batches import MicroBatches
 from tunedock_training.fitting.checkpoints import Checkpoints
 from tunedock_training.fitting.progress import Progress
 from tunedock_training.fitting.schedule import learning_rate, steps_per_epoch
-from tunedock_training.models.checkpoints import RECENCY_BONUS, SELECTION_METRIC, WEIGHTS_FILE, Fitted, load_trained
+from tunedock_training.fitting.zero import deepspeed_settings, gathered, in_shards
+from tunedock_training.models.checkpoints import (
+    RECENCY_BONUS,
+    SELECTION_METRIC,
+    WEIGHTS_FILE,
+    Fitted,
+    load_trained,
+    saved_dtype,
+)
+from tunedock_training.models.methods import without_peft
 from tunedock_training.models.precision import choose_precision
 from tunedock_training.models.tokenization import Encoded
 from tunedock_training.tasks.base import Task
 
 # More tokens in one pass make a processor no quicker, and their activations are most of training's memory.
-_CPU_PASS_TOKENS = 1024
+_CPU_PASS_TOKENS, _CPU_PASS_BYTES = 1024, 2**31
+# What a token's activations take in float32, for each layer and each unit of the model's width.
+_ACTIVATION_BYTES = 100
 
 
 class _Arguments(TrainingArguments):
@@ -70,7 +84,13 @@ class _Trainer(CheckpointLoading, Trainer):
         is_alone = self.args.use_cpu and self._micro_batches.devices == 1 and not self.is_deepspeed_enabled
         if not (is_alone and self._task.has_independent_rows):
             return [rows]
-        return [rows[part] for part in within_tokens(lengths, _CPU_PASS_TOKENS)]
+        return [rows[part] for part in within_tokens(lengths, self._pass_tokens)]
+
+    @cached_property
+    def _pass_tokens(self) -> int:
+        module = without_peft(self._tuned.module)
+        units = len(layers_of(module)) * module.get_input_embeddings().weight.shape[1]
+        return int(min(_CPU_PASS_TOKENS, _CPU_PASS_BYTES // max(1, _ACTIVATION_BYTES * units)))
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Any:
         return self._task.step(self._tuned, model, self._micro_batches.rows, inputs["rows"])[0] * inputs["weight"]
@@ -105,16 +125,14 @@ class _Trainer(CheckpointLoading, Trainer):
 
     def save_model(self, output_dir: Any = None, _internal_call: bool = False) -> None:
         weights = {name: weight for name, weight in self._tuned.module.named_parameters() if weight.requires_grad}
-        whole: Any = nullcontext()
-        if self.is_deepspeed_enabled:
-            from deepspeed import zero
-
-            whole = zero.GatheredParameters(list(weights.values()))
         Path(output_dir).mkdir(parents=True, exist_ok=True)
-        with whole:
-            if self.is_world_process_zero():
-                copies = {name: weight.detach().to("cpu", copy=True).contiguous() for name, weight in weights.items()}
-                save_file(copies, Path(output_dir, WEIGHTS_FILE))
+        # DeepSpeed resumes from state of its own, so these can be rounded as the run will keep them.
+        dtype = saved_dtype(self._tuned.module) if self.is_deepspeed_enabled else torch.float32
+        for number, shard in enumerate(in_shards(weights)):
+            with gathered(shard.values()) if self.is_deepspeed_enabled else nullcontext():
+                if self.is_world_process_zero():
+                    copies = {name: round_to(each.data, dtype).cpu().contiguous() for name, each in shard.items()}
+                    save_file(copies, Path(output_dir, f"trained-{number}.safetensors" if number else WEIGHTS_FILE))
 
     def load_weights(self, checkpoint: Path) -> None:
         load_trained(self.model, checkpoint)
@@ -186,22 +204,5 @@ def _arguments(recipe: Recipe, steps: int, folder: Path) -> TrainingArguments:
         ddp_backend="gloo" if on_cpu and torch.distributed.is_initialized() else None,
         ddp_broadcast_buffers=False,
         ddp_find_unused_parameters=training.method == "full",
-        deepspeed=_deepspeed_settings(training),
+        deepspeed=deepspeed_settings(training),
     )
-
-
-def _deepspeed_settings(training: Training) -> dict[str, Any] | None:
-    if not training.strategy.startswith("zero"):
-        return None
-    from_trainer = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
-    return dict.fromkeys([*from_trainer, "gradient_clipping"], "auto") | {
-        "bf16": {"enabled": "auto"},
-        "fp16": {"enabled": "auto"},
-        "zero_optimization": {
-            "stage": int(training.strategy[-1]),
-            "offload_optimizer": {"device": "cpu" if training.offload else "none"},
-            "reduce_bucket_size": 2**24,
-        },
-        # DeepSpeed's own optimizer for offloading has to be compiled on the machine. torch's does the same sums.
-        "zero_force_ds_cpu_optimizer": False,
-    }

@@ -16,11 +16,12 @@ from tunedock_serving.engine.architectures import is_bert_style
 from tunedock_serving.predictors import Model
 from tunedock_training.data.rows import Rows
 from tunedock_training.fitting.frozen_layers import FrozenOutputs, disable_dropout
-from tunedock_training.fitting.memory import settle_batch
+from tunedock_training.fitting.memory import settle_batch, suited_to_size
 from tunedock_training.fitting.schedule import steps_per_epoch, total_steps
 from tunedock_training.fitting.speed import EAGER_ATTENTION_TOKENS, speed_up
 from tunedock_training.fitting.trainer import fit
 from tunedock_training.fitting.unpadded import leave_out_padding
+from tunedock_training.fitting.zero import hand_over
 from tunedock_training.models.base_model import fetch_base_model
 from tunedock_training.models.methods import frozen_layers, without_peft
 from tunedock_training.models.precision import choose_precision
@@ -68,6 +69,7 @@ class Workbench:
         if training.precision == "auto" and not self._is_stable_in_16_bits(model, train, choose_precision(training)):
             print(f"{self.base.name} is too inexact in 16 bits, so it trains in float32.", file=sys.stderr)
             training = training.with_values({"precision": "float32"})
+        training = suited_to_size(model, training)
         if "auto" in (training.batch_size, training.gradient_accumulation):
             self._make_fast(model, training, caching=False)
             training = settle_batch(self.task, model, train, training, devices)
@@ -96,6 +98,8 @@ class Workbench:
         repeats = is_trial or steps > steps_per_epoch(training, len(train))
         # With several processes, a row goes to another one in each epoch.
         self._make_fast(model, training, caching=repeats and training.strategy == "single")
+        if training.strategy.startswith("zero"):
+            hand_over(without_peft(model.module), training, choose_precision(training))
         fit(
             self.task,
             model,
@@ -142,6 +146,6 @@ class Workbench:
             disable_dropout(module, frozen)
             if caching:
                 self._frozen_outputs.attach(module, frozen, dtype)
-        # DeepSpeed converts the weights itself, and gathers each module's when that module is called.
+        # DeepSpeed gathers each module's weights when that module is called.
         if not training.strategy.startswith("zero"):
             speed_up(module, dtype, longest)

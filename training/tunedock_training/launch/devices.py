@@ -1,6 +1,5 @@
 """Starting one fit where its strategy says: in this process, in several on this machine, under torchrun or on Ray."""
 
-import gc
 import os
 import sys
 import tempfile
@@ -20,6 +19,7 @@ from tunedock.errors import UserError
 from tunedock.recipe import Recipe, Training
 from tunedock_serving.machine import this_machine
 from tunedock_training.fitting.checkpoints import remove_unfinished
+from tunedock_training.fitting.memory import free_memory
 from tunedock_training.fitting.workbench import Workbench
 from tunedock_training.launch.job import Job
 from tunedock_training.launch.ray_cluster import on_ray
@@ -99,12 +99,6 @@ def launch(bench: Workbench, job: Job, callbacks: Sequence[TrainerCallback] = ()
     fitted = Fitted.read(job.folder)
     assert fitted is not None
     return fitted
-
-
-def free_memory() -> None:
-    """A model and its Trainer refer to each other, so they outlive their use."""
-    gc.collect()
-    torch.cuda.empty_cache()
 
 
 def _on_this_machine(job: Job) -> None:

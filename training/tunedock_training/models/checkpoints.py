@@ -5,12 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import torch
+from peft import PeftModel
 from safetensors.torch import load_file
 
 from tunedock_serving.engine.linears import speed_up_linears
+from tunedock_serving.engine.stored_weights import StoredWeight
+from tunedock_serving.predictors.storage import round_to, stored_dtype
 
 WEIGHTS_FILE = "trained.safetensors"
-"""Only the weights that learn."""
+"""Only the weights that learn. Those of a large model go on in trained-1.safetensors and so on."""
 COMPLETE_MARK = "complete"
 # Keys of a validation's entry in the history, as runs store them.
 SELECTION_METRIC, RECENCY_BONUS = "merit", "lead"
@@ -40,7 +44,7 @@ class Fitted:
 
     def load_best(self, model: Any) -> None:
         """For scoring: the model can no longer be trained."""
-        load_trained(model, self.folder / f"checkpoint-{self.best['step']}")
+        load_trained(model, self.folder / f"checkpoint-{self.best['step']}", saved_dtype(model))
         speed_up_linears(model)
 
 
@@ -54,11 +58,17 @@ class Fits(NamedTuple):
         return self.refitted or self.folds[0]
 
 
-def load_trained(model: Any, checkpoint: Path) -> None:
-    weights = load_file(checkpoint / WEIGHTS_FILE)
+def saved_dtype(model: Any) -> torch.dtype:
+    """A run keeps an adapter in float32, and a whole model in the precision of its base model."""
+    return torch.float32 if isinstance(model, PeftModel) else stored_dtype(model)
+
+
+def load_trained(model: Any, checkpoint: Path, rounding: torch.dtype = torch.float32) -> None:
+    weights = {name: each for path in checkpoint.glob("trained*.safetensors") for name, each in load_file(path).items()}
     for name, weight in model.named_parameters():
         if weight.requires_grad:
-            weight.data = weights[name].to(weight, copy=True)
+            # A large model's weights stay mapped from the checkpoint.
+            weight.data = round_to(weights[name], rounding).to(weight.data, copy=not isinstance(weight, StoredWeight))
 
 
 def has_steps_left(folder: Path) -> bool:

@@ -13,6 +13,7 @@ from tunedock.errors import UserError
 from tunedock.model_folder import ADAPTER_WEIGHTS
 from tunedock.recipe import Training
 from tunedock_serving.engine.architectures import layers_of
+from tunedock_serving.predictors.storage import save_weights
 from tunedock_training.models.base_model import BaseModel
 
 
@@ -75,7 +76,7 @@ def save_trained(model: Any, base: BaseModel, folder: Path) -> None:
         model.config.save_pretrained(folder)
         (folder / "README.md").unlink(missing_ok=True)
     else:
-        model.save_pretrained(folder)
+        save_weights(model, folder)
 
 
 def attach_adapter(model: Any, folder: Path) -> PeftModel:

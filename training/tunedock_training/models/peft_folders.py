@@ -4,6 +4,7 @@ import atexit
 import json
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,10 @@ from safetensors.torch import load_file
 
 from tunedock.errors import UserError
 from tunedock.model_folder import ADAPTER_CONFIG, ADAPTER_WEIGHTS, has_safetensors, model_files
+from tunedock_serving.engine.stored_weights import is_large
 from tunedock_serving.predictors.loading import load_config, load_tokenizer, load_weights, require_all
+from tunedock_serving.predictors.storage import load_causal_lm, save_weights
+from tunedock_training.models.merging import merge_and_unload
 
 _CLASSES = {
     "SEQ_CLS": "AutoModelForSequenceClassification",
@@ -56,7 +60,10 @@ def merged_folder(folder: Path, base: Path) -> Path:
                 link.parent.mkdir(exist_ok=True)
                 shutil.copyfile(path, link)
     model = _merged(folder, base, plain)
-    model.save_pretrained(plain)
+    if is_large(model):
+        save_weights(model, plain)
+    else:
+        model.save_pretrained(plain)  # In float32, since no gate compares this merge with the adapter.
     return plain
 
 
@@ -79,11 +86,12 @@ def _merged(folder: Path, base: Path, plain: Path) -> Any:
     ]
     if task == "SEQ_CLS" and outputs and (labels := min(map(len, outputs))) != config.num_labels:
         config.num_labels = labels
-    model, absent = load_weights(model_class, base, config=config)
+    load = load_causal_lm if "CausalLM" in kind else partial(load_weights, model_class)
+    model, absent = load(base, config=config)
     if has_safetensors(folder):
         for path in folder.glob("model*.safetensors*"):
             (plain / path.name).symlink_to(path)
-        own, lacking = load_weights(model_class, plain, config=config)
+        own, lacking = load(plain, config=config)
         for path in plain.glob("model*.safetensors*"):
             path.unlink()
         adapted = {key.partition(".lora_")[0] + ".weight" for key in weights if ".lora_" in key}
@@ -108,7 +116,7 @@ def _apply(model: Any, folder: Path, weights: dict[str, torch.Tensor]) -> Any:
             f"The adapter in {folder} does not fit its base model, which has no {stray}. Name the right one."
         )
     try:
-        return PeftModel.from_pretrained(model, str(folder), torch_device="cpu").merge_and_unload()
+        return merge_and_unload(PeftModel.from_pretrained(model, str(folder), torch_device="cpu"))
     except (ValueError, RuntimeError, NotImplementedError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise UserError(

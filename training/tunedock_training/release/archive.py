@@ -15,13 +15,13 @@ import tunedock
 import tunedock_serving
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest
-from tunedock.model_folder import has_safetensors
+from tunedock.model_folder import WEIGHT_FILES, has_safetensors
 from tunedock_serving.archive import MANIFEST_FILE, MODEL_FOLDER
 from tunedock_serving.torchserve import EPOCH, model_settings
 from tunedock_training.models.base_model import BaseModel
 
 _TORCHSERVE_MANIFEST = "MAR-INF/MANIFEST.json"
-_REQUIREMENTS = ("torch", "transformers", "pydantic", "PyYAML", "jinja2")
+_REQUIREMENTS = ("torch", "transformers", "accelerate", "pydantic", "PyYAML", "jinja2")
 _ENTRY_POINT = '''"""The entry point for a stock TorchServe."""
 
 from tunedock_serving import handler
@@ -35,6 +35,12 @@ class Handler(handler.Handler):
 def build_archive(contents: Path, manifest: Manifest, scratch: Path) -> Path:
     """Turns the folder `contents`, which holds the model, into an archive in `scratch`."""
     manifest.write(contents / MANIFEST_FILE)
+    # The archiver would copy the weights twice, so they are added after it.
+    (aside := scratch / "weights").mkdir()
+    weights = {
+        f"{MODEL_FOLDER}/{path.name}": path.rename(aside / path.name)
+        for path in list((contents / MODEL_FOLDER).glob(WEIGHT_FILES))
+    }
     for package in (tunedock, tunedock_serving):
         source = Path(package.__path__[0])
         for module in source.rglob("*.py"):
@@ -62,10 +68,10 @@ def build_archive(contents: Path, manifest: Manifest, scratch: Path) -> Path:
     )
     if result.returncode:
         cause = result.stderr.strip().rpartition("\n")[2]
-        raise UserError(f"torch-model-archiver failed ({cause}). It needs free space of three times the model's size.")
+        raise UserError(f"torch-model-archiver failed ({cause}). Check that {scratch.parent} has free space.")
     shutil.rmtree(contents)
     built = scratch / f"{manifest.name}.mar"
-    _normalise(built, scratch / ".candidate.mar")
+    _normalise(built, weights, scratch / ".candidate.mar")
     built.unlink()
     return scratch / ".candidate.mar"
 
@@ -89,11 +95,15 @@ def build_base_archive(base: BaseModel, archive: Path, links: Path) -> None:
                 _add(target, f"{MODEL_FOLDER}/{path.name}", content, path.stat().st_size)
 
 
-def _normalise(source: Path, target: Path) -> None:
-    """Copies an archive with its entries in order, and without the times and modes of the machine that built it."""
+def _normalise(source: Path, more: dict[str, Path], target: Path) -> None:
+    """Copies an archive, and moves `more` into it: in order, and without the times and modes of this machine."""
     with zipfile.ZipFile(source) as built, zipfile.ZipFile(target, "w") as normal:
-        for name in sorted(built.namelist()):
-            if name == _TORCHSERVE_MANIFEST:
+        for name in sorted([*built.namelist(), *more]):
+            if name in more:
+                with more[name].open("rb") as file:
+                    _add(normal, name, file, more[name].stat().st_size)
+                more[name].unlink()
+            elif name == _TORCHSERVE_MANIFEST:
                 text = json.dumps(json.loads(built.read(name)) | {"createdOn": EPOCH}).encode()
                 _add(normal, name, io.BytesIO(text), len(text))
             else:

@@ -13,8 +13,8 @@ from tunedock.recipe import Prompts
 from tunedock.runs import Run
 from tunedock.tasks import DEFAULT_TASK, all_tasks, get_task
 from tunedock_serving.archive import MODEL_FOLDER, unpack
+from tunedock_serving.engine.stored_weights import is_large
 from tunedock_serving.predictors import Model, Predictor, fastest, load_predictor, predictor_class
-from tunedock_serving.predictors.adapters import apply_adapter
 from tunedock_training.models.base_model import BaseModel, fetch_base_model
 from tunedock_training.models.methods import attach_adapter
 from tunedock_training.models.published import refuse_separate_heads
@@ -61,23 +61,11 @@ def base_of(run: Run) -> BaseModel:
     return base
 
 
-def merge(model: Model, run: Run) -> None:
-    if not isinstance(model.module, PeftModel):
-        return
-    if model.is_4bit:
-        # The adapter learnt to correct the rounded weights, so those are what it is added to, and in float.
-        model.module = model.module.unload()
-        model.module.dequantize()
-        apply_adapter(model.module.float(), run.model)
-    else:
-        model.module = model.module.merge_and_unload()
-
-
 def _merged(source: str) -> Model:
-    """An adapter on a 4-bit model stays separate, as it is served."""
+    """An adapter stays separate where the sum would have to be rounded."""
     model = load_model(source)
-    if not model.is_4bit:
-        merge(model, Run(Path(source)))
+    if isinstance(model.module, PeftModel) and not (model.is_4bit or is_large(model.module)):
+        model.module = model.module.merge_and_unload()
     return model
 
 
@@ -86,8 +74,9 @@ def _load_run(run: Run) -> Model:
     base = base_of(run).folder if has_adapter(run) else None
     model = predictor_class(manifest).load(run.model, manifest, weights=base)
     if base is not None:
-        device = model.device
-        model.module = attach_adapter(model.module, run.model).to(device).eval()
+        device = str(model.device)
+        model.module = attach_adapter(model.module, run.model).eval()
+        model.to(device)
     reference_predictor(model).replay_probes()
     return model
 

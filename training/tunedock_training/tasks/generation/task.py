@@ -67,8 +67,8 @@ class Generation(Task[TextRows]):
         return any("</think>" in each or '"reasoning_content": ' in each for each in answers)
 
     def untrained(self, base: BaseModel, training: Training) -> Model:
-        four_bit = training.method == "qlora"
-        model = open_generator(base, four_bit=four_bit, name=self.recipe.name, layout=self.data.layout)
+        held = {"four_bit": training.method == "qlora", "resident": training.strategy != "zero3"}
+        model = open_generator(base, **held, name=self.recipe.name, layout=self.data.layout)
         tokenizer, window = model.tokenizer, model.manifest.max_length
         if tokenizer.eos_token_id is None:
             raise UserError(f"{base.name} has no end-of-text token, so it cannot learn to stop. Use another model.")
