@@ -1,7 +1,7 @@
 BIN := .venv/bin
 INPUTS := pyproject.toml constraints.txt scripts/install.sh
 
-.PHONY: install demo lint test test-distributed test-cluster check-gpu
+.PHONY: install demo lint test test-distributed test-vllm test-cluster check-gpu
 
 install: .venv/.train,infra
 
@@ -19,6 +19,10 @@ test: .venv/.dev
 
 test-distributed: .venv/.dev,deepspeed,ray
 	tests/distributed/run.sh $(ARGS)
+
+# Builds a vLLM for the processor the first time, which takes g++ and 7 GB.
+test-vllm: .venv/.dev
+	tests/engines/run.sh $(ARGS)
 
 # Needs root: it runs real pods, in namespaces of its own.
 test-cluster: .venv/.dev

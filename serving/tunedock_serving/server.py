@@ -6,8 +6,10 @@ import logging
 import signal
 import sys
 import tempfile
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, cast
 
 import aiohttp
 import uvloop
@@ -15,27 +17,18 @@ from aiohttp.http import HttpProcessingError
 
 from tunedock.errors import UserError
 from tunedock.garbage import resume_collection
-from tunedock.manifest import Manifest
 from tunedock.schema import check_name
 from tunedock.server_options import ServerOptions
 from tunedock.tasks import get_task
-from tunedock_serving import torchserve
-from tunedock_serving.archive import unpack
-from tunedock_serving.gateway.admission import Admission
-from tunedock_serving.gateway.batcher import Batcher
+from tunedock_serving import torchserve, torchserve_backend
+from tunedock_serving.archive import Unpacked, unpack
+from tunedock_serving.backend import Backend
 from tunedock_serving.gateway.canary import Canary
-from tunedock_serving.gateway.embedded import EmbeddedEngine
-from tunedock_serving.gateway.generating import GenerationRoutes
 from tunedock_serving.gateway.listeners import listen
 from tunedock_serving.gateway.metrics import Metrics
-from tunedock_serving.gateway.routes import Gateway, TaskRoutes
-from tunedock_serving.gateway.texts import TextRoutes
-from tunedock_serving.gateway.workers import CHECK_SECONDS, WorkerPool
-from tunedock_serving.limits import Limits
-from tunedock_serving.machine import WorkerPlan, this_machine
-
-# A step of generation, however many requests are in it, takes about as long as a pass over this many tokens.
-_STEP_TOKENS = 512
+from tunedock_serving.gateway.routes import Gateway
+from tunedock_serving.machine import this_machine
+from tunedock_serving.vllm.choice import driver_suits, takes_vllm
 
 
 def serve_archive(
@@ -66,40 +59,32 @@ async def _serve(
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     archive = await asyncio.to_thread(unpack, path, torchserve.model_folder(scratch), digest, base)
     name = name or archive.manifest.name
-    if generates := get_task(archive.manifest.task).generates:
+    if get_task(archive.manifest.task).generates:
         if (options.workers or 1) > 1:
             raise UserError("A generator has one worker, whose batch holds every answer. Add replicas, not workers.")
         options = options.model_copy(update={"workers": 1})
-    plan = this_machine().plan_workers(options, archive.model_bytes)
+    metrics, running = Metrics(), await _choose_backend(archive, options)
 
-    pool, address = WorkerPool(_STEP_TOKENS if generates else archive.manifest.max_length), scratch / "gateway"
-    limits = Limits(options.memory_mib, options.gpu_share / plan.workers, options.max_wait_seconds)
-    settings = {"precision": options.precision, "socket": str(address), "limits": limits._asdict()}
-
-    # These close in reverse: the listeners finish their requests while the workers are still there to answer them.
+    # These close in reverse: the listeners finish their requests while the model is still there to answer them.
     async with contextlib.AsyncExitStack() as stack:
-        stack.callback((await asyncio.start_unix_server(pool.attend, address)).close)
-        server = await stack.enter_async_context(torchserve.running(scratch, plan, settings))
-        stack.callback(asyncio.create_task(_keep_checking(pool)).cancel)
+        backend = await stack.enter_async_context(running(archive, name, options, metrics, scratch))
         session = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
-        metrics = Metrics()
         canary = Canary(options.canary_url, options.canary_percent, session, metrics) if options.canary_url else None
-        routes = _task_routes(name, archive.manifest, pool, options, plan, metrics)
-        gateway = Gateway(name, archive, routes, options, metrics, canary)
+        gateway = Gateway(name, archive, backend.routes, options, metrics, canary)
         url = await listen(stack, gateway.application(), metrics, options)
         print(f"Loading {name} ({archive.digest[:12]}) for {url}", file=sys.stderr, flush=True)
 
         announced = False
         while not stop.is_set():
-            if failure := server.failure():
+            if failure := backend.failure():
                 gateway.answering = False
                 raise UserError(f"Cannot serve {path}: {failure}")
-            if not announced and pool.ready == plan.workers:
-                gateway.report(pool.facts)
+            if not announced and backend.has_started:
+                gateway.report(facts := backend.facts)
                 announced = gateway.answering = True
-                print(f"{pool.facts['precision']} on {pool.facts['device']}, {plan}", file=sys.stderr)
+                print(f"{facts['precision']} on {facts['device']}, {backend}", file=sys.stderr)
                 print(f"Ready: {url}/predictions/{name}", flush=True)
-            gateway.answering = announced and pool.ready > 0
+            gateway.answering = announced and backend.can_answer
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 0.2)
 
@@ -109,17 +94,10 @@ async def _serve(
             await asyncio.sleep(options.drain_seconds)
 
 
-async def _keep_checking(pool: WorkerPool) -> None:
-    while True:
-        await asyncio.sleep(CHECK_SECONDS)
-        pool.check()
-
-
-def _task_routes(
-    name: str, manifest: Manifest, pool: WorkerPool, options: ServerOptions, plan: WorkerPlan, metrics: Metrics
-) -> TaskRoutes:
-    if get_task(manifest.task).generates:
-        engine = EmbeddedEngine(partial(pool.call, "step"), metrics.batch_size.observe)
-        return GenerationRoutes(Admission(engine, options, metrics), name, manifest)
-    batcher = Batcher(partial(pool.call, "predict_on"), options, plan, manifest.max_length, metrics)
-    return TextRoutes(batcher, name, manifest)
+async def _choose_backend(
+    archive: Unpacked, options: ServerOptions
+) -> Callable[..., contextlib.AbstractAsyncContextManager[Backend]]:
+    if not takes_vllm(archive, options, has_gpu=this_machine().has_gpu and driver_suits()):
+        return torchserve_backend.running
+    # With no worker to tokenize for it, only this engine brings transformers into the gateway's process.
+    return cast(Any, await asyncio.to_thread(resolve_name, "tunedock_serving.vllm.backend:running"))

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from safetensors.torch import load, save
 from transformers import AttentionInterface
 
-from tests.support.commands import archive_of, edited_archive, package, refusal, release_with, tunedock, write_csv
-from tests.support.other_tasks import GENERATORS, save_tiny_generator
+from tests.support.commands import archive_of, edited_archive, package, refusal, release_with
+from tests.support.other_tasks import GENERATORS, save_tiny_generator, train_writer
 from tunedock.errors import UserError
 from tunedock.release import Release, base_path
 from tunedock_serving.engine import decoder
@@ -74,13 +74,7 @@ def test_tokens_are_drawn_in_the_right_shares(temperature, top_p, shares):
 def adapted(request, tmp_path_factory):
     """A run that has learnt one answer by heart, and the answer of its base model."""
     folder = tmp_path_factory.mktemp(request.param)
-    base = save_tiny_generator(folder / "base")
-    write_csv(folder / "rows.csv", [(f"question {number}", "yes") for number in range(32)], ("prompt", "answer"))
-    data = {"train": "rows.csv", "validation": "rows.csv", "prompt": "prompt", "answer": "answer"}
-    training = {"method": request.param, "steps": 10, "learning_rate": 0.02}
-    recipe = {"name": "writer", "task": "generation", "base_model": str(base), "data": data, "training": training}
-    (folder / "recipe.yaml").write_text(json.dumps(recipe))
-    tunedock("train", folder / "recipe.yaml", "--out", folder / "run")
+    train_writer(folder, save_tiny_generator(folder / "base"), method=request.param)
     return folder
 
 

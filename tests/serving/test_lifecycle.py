@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.commands import archive_of, refusal, release_with, wait_until, with_other_weights, write_recipe
-from tests.support.servers import started
+from tests.support.servers import is_running, started
 
 
 def never_ready(server):
@@ -91,13 +91,6 @@ def test_killing_the_gateway_while_the_model_loads_leaves_nothing(release):
         family = wait_until(lambda: (found := gateway.children(recursive=True))[1:] and found)
         server.process.kill()
     wait_until(lambda: not any(map(is_running, family)), seconds=60)
-
-
-def is_running(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def test_a_draining_server_is_not_ready_but_still_answers(release):

@@ -6,6 +6,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from tests.support.commands import tunedock, write_csv
 from tests.support.models import save_tiny_model
 
 CONTEXT = 2048
@@ -51,7 +52,7 @@ def save_tiny_embedder(folder, architecture="bert", **whole):
     return folder
 
 
-def save_tiny_generator(folder, architecture="llama", template=TEMPLATE):
+def save_tiny_generator(folder, architecture="llama", template=TEMPLATE, **settings):
     """Its tokens are bytes. Greedily it never stops, so the length of an answer is the caller's to set."""
     vocabulary = {piece: at for at, piece in enumerate(["</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())])}
     core = Tokenizer(models.BPE(vocabulary, []))
@@ -65,7 +66,7 @@ def save_tiny_generator(folder, architecture="llama", template=TEMPLATE):
     torch.manual_seed(0)
     ids = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0, "vocab_size": len(vocabulary)}
     config = transformers.AutoConfig.for_model(
-        architecture, **GENERATORS[architecture], **ids, initializer_range=0.3, tie_word_embeddings=False
+        architecture, **GENERATORS[architecture] | settings, **ids, initializer_range=0.3, tie_word_embeddings=False
     )
     model = transformers.AutoModelForCausalLM.from_config(config)
     letters = [at for piece, at in vocabulary.items() if piece.isascii() and piece.isalpha()]
@@ -74,3 +75,19 @@ def save_tiny_generator(folder, architecture="llama", template=TEMPLATE):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def save_in_16_bits(folder, dtype=torch.bfloat16):
+    transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).save_pretrained(folder)
+    return folder
+
+
+def train_writer(folder, base, **training):
+    """A run that has begun to learn one answer."""
+    write_csv(folder / "rows.csv", [(f"question {number}", "yes") for number in range(32)], ("prompt", "answer"))
+    data = {"train": "rows.csv", "validation": "rows.csv", "prompt": "prompt", "answer": "answer"}
+    training = {"steps": 10, "learning_rate": 0.02} | training
+    recipe = {"name": "writer", "task": "generation", "base_model": str(base), "data": data, "training": training}
+    (folder / "recipe.yaml").write_text(json.dumps(recipe))
+    tunedock("train", folder / "recipe.yaml", "--out", folder / "run")
+    return folder / "run"

@@ -8,6 +8,8 @@ import subprocess
 import tempfile
 
 import httpx
+import openai
+import psutil
 
 from tests.support.commands import TUNEDOCK, wait_until
 
@@ -17,9 +19,17 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 class Server:
     def __init__(self, process, port, log, key):
         self.process, self.port, self._log = process, port, log
+        self._key = key
         self.url = f"http://127.0.0.1:{port}"
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         self.client = httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
@@ -38,7 +48,13 @@ class Server:
         return self
 
     def metric(self, name):
-        return float(re.search(rf"(?m)^tunedock_{name} (\S+)", self.client.get("/metrics").text)[1])
+        return float(re.search(rf"(?m)^tunedock_{re.escape(name)} (\S+)", self.client.get("/metrics").text)[1])
+
+    def openai(self, key=None):
+        plain = httpx.Client(trust_env=False)
+        return openai.OpenAI(
+            base_url=f"{self.url}/v1", api_key=key or self._key or "-", max_retries=0, http_client=plain
+        )
 
     def predict(self, text, name="sentiment"):
         return self.client.post(f"/predictions/{name}", json={"text": text})

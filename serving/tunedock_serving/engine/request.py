@@ -2,35 +2,26 @@
 
 import math
 import time
-from collections.abc import Collection
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tunedock_serving.engine.detokenizer import Detokenizer
 from tunedock_serving.engine.kv_cache import KVCache, in_blocks
+from tunedock_serving.engine.output import Output
 from tunedock_serving.engine.sampling import Sampler
 from tunedock_serving.protocol import RequestError, Result
 
 
 class Request:
-    def __init__(
-        self,
-        prompt: list[int],
-        max_tokens: int,
-        end_ids: Collection[int],
-        logits_processors: Any,
-        sampler: Sampler,
-        detokenizer: Detokenizer,
-    ) -> None:
-        self.kv_cache = KVCache(len(prompt))
+    def __init__(self, output: Output, logits_processors: Any, sampler: Sampler) -> None:
+        self.kv_cache = KVCache(len(output.prompt))
         self.waiting_since: float | None = time.monotonic()
         """None from its first step on."""
-        self.new_ids = prompt
+        self.new_ids = output.prompt
         """Those that are not in the cache yet: the rest of the prompt in prefill, and the last token in decode."""
-        self._ids, self._prompt_tokens, self._max_tokens, self._end_ids = list(prompt), len(prompt), max_tokens, end_ids
-        self._processors, self._sampler, self._detokenizer = logits_processors, sampler, detokenizer
+        self._ids, self._output = list(output.prompt), output
+        self._processors, self._sampler = logits_processors, sampler
 
     @property
     def is_prefilling(self) -> bool:
@@ -55,13 +46,4 @@ class Request:
         token = self._sampler(logits)
         self.new_ids = [token]
         self._ids.append(token)
-        generated = len(self._ids) - self._prompt_tokens
-        text, stopped = ("", True) if token in self._end_ids else self._detokenizer.step(token)
-        if not stopped and generated < self._max_tokens:
-            return {"text": text}
-        return {
-            "text": text + self._detokenizer.held,
-            "finish_reason": "stop" if stopped else "length",
-            "prompt_tokens": self._prompt_tokens,
-            "completion_tokens": generated,
-        }
+        return self._output.add(token)

@@ -14,7 +14,6 @@ from tunedock.manifest import Generation, Manifest, Precision
 from tunedock.release import GeneratorFacts
 from tunedock_serving.archive import BASE_FOLDER
 from tunedock_serving.engine.decoder import Decoder, attention_window
-from tunedock_serving.engine.detokenizer import Detokenizer
 from tunedock_serving.engine.grouping import group_by_length
 from tunedock_serving.engine.kv_cache import KVCache, head_counts, values_per_token
 from tunedock_serving.engine.linears import has_kernels, speed_up_linears
@@ -27,28 +26,28 @@ from tunedock_serving.patches import set_4bit_compute_dtype
 from tunedock_serving.predictors.adapters import apply_adapter, merge_adapter
 from tunedock_serving.predictors.base import PROBE_TEXTS, FastPath, Outputs, Predictor
 from tunedock_serving.predictors.chat import Chat
+from tunedock_serving.predictors.intake import Intake
 from tunedock_serving.predictors.loading import load_tokenizer, require_all
 from tunedock_serving.predictors.logits import build_processors
 from tunedock_serving.predictors.model import Model
-from tunedock_serving.predictors.prompts import PromptEncoder
 from tunedock_serving.predictors.storage import load_causal_lm, precision_name, stored_dtype
-from tunedock_serving.protocol import DEFAULT_NEW_TOKENS, RequestError, Result, add_delta
+from tunedock_serving.protocol import RequestError, Result, add_delta
 from tunedock_serving.vllm.choice import objection
 
-_SCORED_TOKENS = 256
 _PASS_TOKENS, _SPARE_PADDING = 512, 16
 _AT_ONCE = 32
 _PAST_WINDOW = 64
 # Devices round the same weights to four bits in slightly different ways.
-_FOUR_BIT_TOLERANCE = 0.05
+FOUR_BIT_TOLERANCE = 0.05
 
 
 class Generator(Predictor):
     def build(self, model: Model, fast: FastPath | None) -> None:
         self.module, self.settings = model.module, cast(Generation, model.manifest.generation)
-        self.prompts = PromptEncoder(self.tokenizer, self.settings)
+        self.intake = Intake(self.tokenizer, self.manifest, self.module.generation_config)
+        self.prompts = self.intake.prompts
         if self.settings.four_bit:
-            self.tolerance = _FOUR_BIT_TOLERANCE
+            self.tolerance = FOUR_BIT_TOLERANCE
         if fast is None:
             return
         dtype = getattr(torch, fast.precision)
@@ -79,13 +78,6 @@ class Generator(Predictor):
     def decoder(self) -> Decoder:
         return Decoder(self.module)
 
-    @property
-    def end_ids(self) -> set[int]:
-        """The tokens at which an answer stops."""
-        configured = self.module.generation_config.eos_token_id
-        named = [self.tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])]
-        return {each for each in named if each is not None}
-
     def run(self, texts: Sequence[str]) -> Outputs:
         """For each text, as means over its tokens: their log-probability, the best one's, and the entropy."""
         return self._scored(texts, self.decoder.all_logits)
@@ -101,9 +93,8 @@ class Generator(Predictor):
 
     @torch.inference_mode()
     def _scored(self, texts: Sequence[str], read: Callable[[list[list[int]]], Sequence[torch.Tensor]]) -> Outputs:
-        limit, end = min(_SCORED_TOKENS, self.manifest.max_length), self.tokenizer.eos_token_id or 0
         encoded = [self.prompts.text_ids(text) for text in texts]
-        scored = [[*(ids or [end]), end][:limit] for ids in encoded]
+        scored = [self.intake.scored_ids(ids) for ids in encoded]
         rows = np.zeros((len(texts), 3), np.float32)
         for group in group_by_length(list(map(len, scored)), _SPARE_PADDING, _PASS_TOKENS):
             for at, logits in zip(group, read([scored[at][:-1] for at in group]), strict=True):
@@ -111,7 +102,9 @@ class Generator(Predictor):
                 following = torch.tensor(scored[at][1:], device=scores.device)[:, None]
                 figures = scores.gather(1, following), scores.amax(1), -(scores.exp() * scores).nansum(1)
                 rows[at] = [float(figure.mean()) for figure in figures]
-        return Outputs(rows, [len(ids) > limit for ids in encoded], list(map(len, encoded)))
+        return Outputs(
+            rows, [len(ids) > len(kept) for ids, kept in zip(encoded, scored, strict=True)], list(map(len, encoded))
+        )
 
     @torch.inference_mode()
     def check_long_texts(self) -> None:
@@ -155,46 +148,10 @@ class Generator(Predictor):
             ),
         }
 
-    def new_request(
-        self,
-        *,
-        input: str | None = None,
-        prompt: str = "",
-        messages: Chat = (),
-        max_tokens: int | None = None,
-        stop: Sequence[str] = (),
-        **sampling: Any,
-    ) -> Request:
-        """For a bare `input`, a `prompt` that is continued as it is, or a chat."""
-        ids = (
-            self.prompts.prompt_ids(input)
-            if input
-            else self.prompts.chat_ids(messages)
-            if messages
-            else self.prompts.text_ids(prompt)
-        )
-        room = self.manifest.max_length - len(ids)
-        if not ids or room < 1:
-            raise RequestError(
-                400,
-                f"The prompt has {len(ids)} tokens, and the model's context window takes from 1 to "
-                f"{self.manifest.max_length - 1}. Shorten it.",
-            )
-        if (room := min(room, self.scheduler.cache_tokens - len(ids))) < 1:
-            raise RequestError(
-                400,
-                f"The prompt has {len(ids)} tokens, and this server's memory holds {self.scheduler.cache_tokens}. "
-                "Shorten it, or give the server more memory.",
-            )
-        start = self.settings.answer_start or "" if messages or (input and self.settings.chat) else ""
-        return Request(
-            ids,
-            min(room, max_tokens or DEFAULT_NEW_TOKENS),
-            self.end_ids,
-            build_processors(self.settings.logits_processors, len(ids), self.end_ids),
-            Sampler(**sampling),
-            Detokenizer(self.tokenizer, ids, stop, spaces=len(start) - len(start.rstrip(" "))),
-        )
+    def new_request(self, **asked: Any) -> Request:
+        output, sampling = self.intake.open(self.scheduler.cache_tokens, **asked)
+        processors = build_processors(self.settings.logits_processors, len(output.prompt), output.end_ids)
+        return Request(output, processors, Sampler(**sampling))
 
     def predict(self, texts: Sequence[str | Chat], **options: Any) -> list[Result]:
         results: list[Result] = [{"text": ""} for _ in texts]

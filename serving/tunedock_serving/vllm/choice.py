@@ -1,11 +1,12 @@
-"""Whether vLLM serves an archive, and in which precision."""
+"""Whether vLLM serves an archive."""
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
-from tunedock.engines import VLLM_VARIABLE, VLLM_VERSION, vllm_objection
+from tunedock.engines import VLLM_LEAST_DRIVER, VLLM_VARIABLE, VLLM_VERSION, vllm_objection
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest
 from tunedock.model_folder import ADAPTER_CONFIG
@@ -15,6 +16,12 @@ from tunedock_serving.archive import MODEL_FOLDER, Unpacked, weights_folder
 
 def find_vllm() -> str | None:
     return shutil.which(os.environ.get(VLLM_VARIABLE) or "vllm")
+
+
+def driver_suits() -> bool:
+    report = Path("/proc/driver/nvidia/version")
+    found = re.search(r" (\d{3,})\.\d", report.read_text()) if report.exists() else None
+    return found is None or int(found[1]) >= VLLM_LEAST_DRIVER
 
 
 def adapter_rank(folder: Path, manifest: Manifest) -> int | None:

@@ -15,6 +15,7 @@ import torch
 from tunedock.errors import UserError
 from tunedock.files import file_digest, flush_to_disk
 from tunedock.manifest import Manifest, Precision
+from tunedock.memory import LARGE_MODEL_WEIGHTS
 from tunedock.recipe import Prompts
 from tunedock.release import BaseArchive, Release, Variant, base_path
 from tunedock.runs import Run
@@ -85,8 +86,10 @@ def package_model(
             base = save_adapter(trained, run, folder, scratch / "base.zip") if adapter_only else None
             if base is None:
                 save_merged(trained, run, folder)
+            is_heavy = trained.module.num_parameters() > LARGE_MODEL_WEIGHTS
             del trained
-            free_memory()
+            if is_heavy:
+                free_memory()
             verdict = _judge(run, folder, manifest.model_copy(update={"base_digest": base and base.digest}), reference)
             return release_file, _publish(run, folder, verdict, base, release_file)
 
@@ -168,7 +171,6 @@ def _judge(run: Run, folder: Path, manifest: Manifest, reference: _Reference) ->
     del packaged
     variants: dict[Precision, Variant] = {}
     for precision in kind.variants(model):
-        free_memory()
         variants[precision] = variant = judge_variant(precision, model, folder, sample, scores, outputs)
         print(f"{precision} {'passes' if variant.passed else 'is left out'}: {variant.reason}.", file=sys.stderr)
     if not variants:

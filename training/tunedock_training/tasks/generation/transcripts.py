@@ -84,7 +84,7 @@ class _Transcriber:
             self._lead = lead if start is None else start[len(start.rstrip(" ")) :]
             self._opens_thought = chats.opens_thought(self._template.prompt([QUESTION]) + (start or ""))
             # A base model may have a template whose end of turn it has never written, and at which it would not stop.
-            self._turn_end = next((each for each in self._bare(tail) if each in generator.end_ids), self._end)
+            self._turn_end = next((each for each in self._bare(tail) if each in generator.intake.end_ids), self._end)
 
     def examples(self, record: dict[str, str], limit: int) -> list[list[int]]:
         generator = self._generator
@@ -140,7 +140,7 @@ class _Transcriber:
         if not written.startswith(start) or not all(part.strip() in written for part in parts):
             return None
         ids = self._bare(written.removeprefix(start).rstrip())
-        stop = next((at for at, token in enumerate(ids) if token in self._generator.end_ids), None)
+        stop = next((at for at, token in enumerate(ids) if token in self._generator.intake.end_ids), None)
         return [*ids, self._end] if stop is None else ids[: stop + 1]
 
     def _spelt(self, before: list[int], text: str) -> list[int]:
