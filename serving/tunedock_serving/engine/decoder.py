@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import accumulate, chain
 from typing import Any
 
 import torch
@@ -31,13 +31,14 @@ class Decoder:
         self._keeps_cache = self.batches or self._can_keep_cache()
 
     @torch.inference_mode()
-    def forward(self, batch: Batch, *, every_token: bool = False) -> Tensor:
-        """Adds each sequence's new tokens to its cache, and returns the logits after the last, or after each."""
+    def forward(self, batch: Batch, kept: Sequence[int]) -> Tensor:
+        """Adds each sequence's new tokens to its cache, and returns the logits after the last `kept` of each."""
         if self.batches:
-            logits = self._batched(batch, every_token)
+            logits = self._batched(batch, kept)
         else:
             run = self._one_sequence if self._keeps_cache else self._without_cache
-            logits = torch.cat([run(cache, ids)[-len(ids) if every_token else -1 :] for cache, ids in batch])
+            pairs = zip(batch, kept, strict=True)
+            logits = torch.cat([run(cache, ids)[-len(ids) :][len(ids) - count :] for (cache, ids), count in pairs])
         for cache, ids in batch:
             cache.length += len(ids)
         return logits.float()
@@ -51,23 +52,25 @@ class Decoder:
                 ids[each.length : max(0, len(ids) - left(len(ids)))] for each, ids in zip(caches, texts, strict=True)
             )
             if batch := [(cache, ids) for cache, ids in zip(caches, chunks, strict=True) if ids]:
-                logits = self.forward(batch, every_token=True).split([len(ids) for _, ids in batch])
+                counts = [len(ids) for _, ids in batch]
+                logits = self.forward(batch, counts).split(counts)
                 for (cache, _), each in zip(batch, logits, strict=True):
                     parts[cache].append(each)
         return [torch.cat(each) for each in parts.values()]
 
-    def _batched(self, batch: Batch, every_token: bool = False) -> Tensor:
+    def _batched(self, batch: Batch, kept: Sequence[int]) -> Tensor:
         def row(values: Any) -> Tensor:
-            return torch.tensor([list(values)], device=self._model.device)
+            return torch.tensor([list(values)], dtype=torch.int64, device=self._model.device)
 
+        rows = kept_rows(batch, kept)
         outputs = self._batching(
             input_ids=row(chain(*(ids for _, ids in batch))),
             position_ids=row(chain(*(range(cache.length, cache.length + len(ids)) for cache, ids in batch))),
-            logits_to_keep=0 if every_token else row(len(ids) for _, ids in batch)[0].cumsum(0) - 1,
+            logits_to_keep=row(rows or [0])[0],
             use_cache=False,
             sequences=batch,
         )
-        logits: Tensor = outputs.logits[0]
+        logits: Tensor = outputs.logits[0, : len(rows)]
         return logits
 
     def _one_sequence(self, cache: KVCache, ids: Sequence[int]) -> Tensor:
@@ -91,9 +94,9 @@ class Decoder:
             return False  # The longest sequence in a batch would set the RoPE scaling for all.
         first, second = KVCache(), KVCache()
         try:
-            self._batched([(first, [5, 6, 7]), (second, [8, 9])])
+            self._batched([(first, [5, 6, 7]), (second, [8, 9])], [1, 1])
             first.length, second.length = 3, 2
-            shared = self._batched([(first, [10]), (second, [11, 12])])
+            shared = self._batched([(first, [10]), (second, [11, 12])], [1, 1])
         except _FAILURES:
             return False
         # A window that is only in the model's own mask, which `_attend` does not get, would not show in a short text.
@@ -111,6 +114,11 @@ class Decoder:
         except _FAILURES:
             return False
         return _agree(cached, self._without_cache(KVCache(), list(chain(*parts))))
+
+
+def kept_rows(batch: Batch, kept: Sequence[int]) -> list[int]:
+    ends = accumulate(len(ids) for _, ids in batch)
+    return [row for end, count in zip(ends, kept, strict=True) for row in range(end - count, end)]
 
 
 def attention_window(config: Any) -> int | None:

@@ -14,6 +14,8 @@ from tunedock_serving.limits import Limits
 from tunedock_serving.machine import this_machine
 
 BLOCK_TOKENS = 128
+# The int8 decoder interleaves the keys of this many tokens.
+_COPIED_TOGETHER = 16
 _CUDA_CONTEXT_BYTES = 2**30
 
 
@@ -35,16 +37,33 @@ class KVCache:
 
     def append(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, ...]:
         """Each is 1 by heads by tokens by width. So are the results, which have unused room at their end."""
-        count, stored = keys.shape[2], self.layers.get(layer, ())
-        if not stored or stored[0].shape[2] < self.length + count:
-            tokens = in_blocks(max(self.expected, self.length + count))
-            grown = _allocate(keys, tokens), _allocate(values, tokens)
-            for old, new in zip(stored, grown, strict=False):
-                new[:, :, : self.length] = old[:, :, : self.length]
-            stored = self.layers[layer] = grown
-        stored[0].narrow(2, self.length, count).copy_(keys)
-        stored[1].narrow(2, self.length, count).copy_(values)
+        stored = self.reserve(layer, keys.shape[2], keys, values)
+        stored[0].narrow(2, self.length, keys.shape[2]).copy_(keys)
+        stored[1].narrow(2, self.length, keys.shape[2]).copy_(values)
         return stored
+
+    def reserve(self, layer: int, count: int, *like: Tensor) -> tuple[Tensor, ...]:
+        """The layer's keys and values, with room for `count` more tokens."""
+        stored = self.layers.get(layer, ())
+        if not stored or stored[0].shape[2] < self.length + count:
+            self.layers[layer] = self._grown(stored or like, self.length if stored else 0, self.length + count)
+        return self.layers[layer]
+
+    def start_from(self, other: KVCache, length: int) -> None:
+        """Copies its first tokens."""
+        self.layers = {layer: self._grown(stored, length, length) for layer, stored in other.layers.items()}
+        self.length = length
+
+    def _grown(self, stored: tuple[Tensor, ...], length: int, tokens: int) -> tuple[Tensor, ...]:
+        grown = tuple(_allocate(each, in_blocks(max(self.expected, tokens))) for each in stored)
+        whole = length + -length % _COPIED_TOGETHER
+        for old, new in zip(stored, grown, strict=True):
+            new[:, :, :whole] = old[:, :, :whole]
+        return grown
+
+    @property
+    def capacity(self) -> int:
+        return max((keys.shape[2] for keys, _ in self.layers.values()), default=0)
 
 
 def _allocate(like: Tensor, tokens: int) -> Tensor:

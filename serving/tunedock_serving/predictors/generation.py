@@ -23,7 +23,7 @@ from tunedock_serving.engine.scheduler import Scheduler
 from tunedock_serving.engine.stored_weights import is_large, streamed_bytes
 from tunedock_serving.limits import Limits
 from tunedock_serving.patches import set_4bit_compute_dtype
-from tunedock_serving.predictors.adapters import apply_adapter, merge_adapter
+from tunedock_serving.engine.lora import apply_adapter, merge_adapter
 from tunedock_serving.predictors.base import PROBE_TEXTS, FastPath, Outputs, Predictor
 from tunedock_serving.predictors.chat import Chat
 from tunedock_serving.predictors.intake import Intake
@@ -37,6 +37,8 @@ from tunedock_serving.vllm.choice import objection
 _PASS_TOKENS, _SPARE_PADDING = 512, 16
 _AT_ONCE = 32
 _PAST_WINDOW = 64
+# A larger model is for GPUs, and gating it on a processor would take hours.
+_MOST_INT8_WEIGHTS = 2**32
 # Devices round the same weights to four bits in slightly different ways.
 FOUR_BIT_TOLERANCE = 0.05
 
@@ -49,6 +51,10 @@ class Generator(Predictor):
         if self.settings.four_bit:
             self.tolerance = FOUR_BIT_TOLERANCE
         if fast is None:
+            return
+        if fast.precision == "int8":
+            model.to(fast.device)
+            self.decoder = _in_int8(self.module, self.manifest.max_length)
             return
         dtype = getattr(torch, fast.precision)
         if dtype == torch.float32 and not (model.is_4bit or is_large(self.module)):
@@ -72,7 +78,8 @@ class Generator(Predictor):
 
     @classmethod
     def variants(cls, model: Model) -> list[Precision]:
-        return ["bfloat16", "float16"]
+        suits_processors = not model.is_4bit and model.module.num_parameters() <= _MOST_INT8_WEIGHTS
+        return ["int8", "bfloat16", "float16"] if suits_processors else ["bfloat16", "float16"]
 
     @cached_property
     def decoder(self) -> Decoder:
@@ -115,7 +122,7 @@ class Generator(Predictor):
         ids = list(islice(cycle(self.prompts.text_ids(" ".join(PROBE_TEXTS))), window + _PAST_WINDOW))
         cache = KVCache(len(ids))
         for part in [*(ids[:-1][at : at + _PASS_TOKENS] for at in range(0, len(ids) - 1, _PASS_TOKENS)), ids[-1:]]:
-            served = self.decoder.forward([(cache, part)])[0]
+            served = self.decoder.forward([(cache, part)], [1])[0]
         plain = self.module(input_ids=torch.tensor([ids], device=self.device), logits_to_keep=1).logits[0, -1]
         if not (gap := float((served.softmax(0) - plain.softmax(0)).abs().sum())) <= 10 * self.tolerance:
             raise UserError(
@@ -168,3 +175,12 @@ class Generator(Predictor):
             for at, delta in scheduler.step().items():
                 add_delta(results[at], delta)
         return results
+
+
+def _in_int8(module: Any, window: int) -> Decoder:
+    # Numba takes a second to import, which no other precision needs.
+    from tunedock_serving.engine.int8.linear import quantize_linears
+    from tunedock_serving.engine.int8.llama import LlamaDecoder, is_llama_style
+
+    quantize_linears(module)
+    return LlamaDecoder(module, window) if is_llama_style(module, window) else Decoder(module)

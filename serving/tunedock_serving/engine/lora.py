@@ -35,10 +35,10 @@ def _add_adapter(module: Any, inputs: tuple[Tensor], output: Tensor) -> Tensor:
     return output + added.to(output.dtype)
 
 
-def merged_weight(module: Any) -> Tensor:
-    """Of a linear layer, in float32: outputs by inputs, with any adapter."""
-    weight: Tensor = (module.weight.data.T if isinstance(module, Conv1D) else module.weight.data).float()
-    return weight if getattr(module, "lora_down", None) is None else weight.addmm(module.lora_up, module.lora_down)
+def merged_rows(layer: Any, outputs: slice) -> Tensor:
+    """Of a linear layer's weight, in float32: those outputs by all inputs, with any adapter."""
+    rows: Tensor = (layer.weight.data.T if isinstance(layer, Conv1D) else layer.weight.data)[outputs].float()
+    return rows if getattr(layer, "lora_down", None) is None else rows.addmm(layer.lora_up[outputs], layer.lora_down)
 
 
 def merge_adapter(model: nn.Module) -> None:
@@ -46,6 +46,6 @@ def merge_adapter(model: nn.Module) -> None:
     module: Any
     for module in model.modules():
         if getattr(module, "lora_down", None) is not None:
-            weight = merged_weight(module)
+            weight = merged_rows(module, slice(None))
             module.weight.data = weight.T.contiguous() if isinstance(module, Conv1D) else weight
             module.lora_down = module.lora_up = None

@@ -1,0 +1,53 @@
+"""Linear layers of any architecture with 8-bit weights and 16-bit activations."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from tunedock_serving.engine.int8 import kernels
+from tunedock_serving.engine.int8.kernels import Array
+from tunedock_serving.engine.int8.tiles import COLUMNS
+from tunedock_serving.engine.lora import merged_rows
+from tunedock_serving.patches import replace_forward
+
+_ROWS_AT_ONCE = 64 * COLUMNS
+
+
+class Int8Weights:
+    """Symmetric, with a scale for each output."""
+
+    def __init__(self, layer: Any) -> None:
+        self._outputs, inputs = layer.weight.shape[:: -1 if isinstance(layer, Conv1D) else 1]
+        padded = self._outputs + -self._outputs % COLUMNS
+        self._panels = np.empty((padded // COLUMNS, inputs // 2, COLUMNS, 2), np.int8)
+        self._scales, self._bias = np.empty(padded, np.float32), np.zeros(padded, np.float32)
+        if layer.bias is not None:
+            self._bias[: self._outputs] = layer.bias.detach().numpy()
+        for start in range(0, padded, _ROWS_AT_ONCE):
+            rows = merged_rows(layer, slice(start, start + _ROWS_AT_ONCE))
+            rows = nn.functional.pad(rows, (0, 0, 0, -len(rows) % COLUMNS))
+            scales = rows.abs().amax(1, keepdim=True).clamp(min=1e-20) / 127
+            levels = (rows / scales).round_().to(torch.int8).reshape(-1, COLUMNS, inputs // 2, 2).transpose(1, 2)
+            self._panels[start // COLUMNS :][: len(levels)] = levels.numpy()
+            self._scales[start:][: len(rows)] = scales[:, 0].numpy()
+
+    def times(self, quantized: tuple[Array, Array]) -> Array:
+        return kernels.multiply(*quantized, self._panels, self._scales, self._bias)[:, : self._outputs]
+
+    def __call__(self, states: Tensor) -> Tensor:
+        rows = states.detach().reshape(-1, states.shape[-1]).contiguous().numpy()
+        return torch.from_numpy(self.times(kernels.quantize(rows))).reshape(*states.shape[:-1], self._outputs)
+
+
+def quantize_linears(model: nn.Module) -> None:
+    """Each gets its `Int8Weights` as its `forward`, with any adapter merged into them."""
+    numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+    layer: Any
+    for layer in model.modules():
+        if type(layer) in (nn.Linear, Conv1D) and layer.weight.shape[type(layer) is nn.Linear] % 2 == 0:
+            replace_forward(layer, Int8Weights(layer))
+            layer.lora_down = layer.lora_up = None
