@@ -3,6 +3,7 @@
 #   docker build -f serving/Dockerfile -t tunedock-serving .
 #
 # For GPUs, add --build-arg TORCH_INDEX=https://download.pytorch.org/whl/cu126
+# For vLLM as well, also add --build-arg VLLM=1
 ARG BASE=python:3.14.8-slim-trixie
 FROM ${BASE}
 
@@ -11,6 +12,19 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=igno
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends openjdk-25-jre-headless \
     && rm -rf /var/lib/apt/lists/*
+
+# vLLM pins another torch, so it has an environment of its own. It compiles kernels as it starts.
+ARG VLLM=
+COPY serving/vllm-requirements.txt serving/cuda_compat.py serving/start-vllm.sh /source/
+RUN if [ -n "${VLLM}" ]; then \
+        apt-get update \
+        && apt-get install --yes --no-install-recommends g++ \
+        && rm -rf /var/lib/apt/lists/* \
+        && python -m venv /opt/vllm \
+        && /opt/vllm/bin/pip install --no-deps --only-binary :all: --requirement /source/vllm-requirements.txt \
+        && python /source/cuda_compat.py /opt/vllm/nvidia \
+        && install --mode 755 /source/start-vllm.sh /usr/local/bin/vllm; \
+    fi
 
 # Only torch comes from its own index, so no other package can be swapped through it.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu

@@ -12,7 +12,8 @@ on:
 jobs:
   pulumi:
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    # Enough to build the vLLM image, and to copy and start a model of 140 GB.
+    timeout-minutes: 360
     environment: ${{ inputs.environment }}
     # Never cancelled: an interrupted update leaves the stack locked.
     concurrency: pulumi-${{ inputs.command }}-${{ inputs.stack }}

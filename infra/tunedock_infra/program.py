@@ -4,7 +4,7 @@ import pulumi
 from pulumi.runtime import config as engine_config
 
 from tunedock.errors import UserError
-from tunedock_infra.targets.loading import TARGETS, parse_settings
+from tunedock_infra.targets.loading import TARGETS, describe_engines, parse_settings
 
 
 def main() -> None:
@@ -14,6 +14,8 @@ def main() -> None:
     values = {key.removeprefix(prefix): value for key, value in given.items() if key.startswith(prefix)}
     try:
         settings = parse_settings(pulumi.get_stack(), values)
+        for line in describe_engines(settings):
+            pulumi.log.info(line)
         TARGETS[settings.config.target].deploy(settings)
     except UserError as error:
         raise pulumi.RunError(str(error)) from None

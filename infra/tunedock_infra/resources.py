@@ -74,18 +74,18 @@ class Traffic(dynamic.Resource, module="tunedock", name="Traffic"):
 
 
 class Image(dynamic.Resource, module="tunedock", name="Image"):
-    """The serving image for `cpu` or `gpu`, or with `extras` the training image, in a container registry."""
+    """The serving image for `cpu`, `gpu` or `vllm`, or with `extras` the training image, in a container registry."""
 
     def __init__(
         self,
-        device: str,
+        flavor: str,
         image: str,
         registry_id: pulumi.Input[str],
         opts: pulumi.ResourceOptions,
         extras: str | None = None,
     ) -> None:
-        properties = {"device": device, "image": image, "registry_id": registry_id, "extras": extras}
-        super().__init__(providers.ImageProvider(), "training" if extras else device, properties, opts)
+        properties = {"flavor": flavor, "image": image, "registry_id": registry_id, "extras": extras}
+        super().__init__(providers.ImageProvider(), "training" if extras else flavor, properties, opts)
 
 
 class Rollout(dynamic.Resource, module="tunedock", name="Rollout"):

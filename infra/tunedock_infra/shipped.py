@@ -3,7 +3,10 @@
 from pathlib import Path
 
 FOLDER = "from_checkout"
-FOR_IMAGES = ("serving/Dockerfile", "training/Dockerfile", "constraints.txt", "pyproject.toml")
+FOR_SERVING = ("serving/Dockerfile", "serving/vllm-requirements.txt", "serving/cuda_compat.py", "serving/start-vllm.sh")
+FOR_TRAINING = ("training/Dockerfile",)
+FOR_BOTH = ("constraints.txt", "pyproject.toml")
+FOR_IMAGES = (*FOR_SERVING, *FOR_TRAINING, *FOR_BOTH)
 FOR_PROJECTS = (
     "Pulumi.yaml",
     "Pulumi.dev.yaml",

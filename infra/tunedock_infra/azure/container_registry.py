@@ -13,7 +13,7 @@ from tunedock_infra.stack.config.azure import AzureAccount
 
 
 class Registry(Component):
-    def __init__(self, scope: Scope[AzureAccount], devices: Iterable[str]) -> None:
+    def __init__(self, scope: Scope[AzureAccount], flavors: Iterable[str]) -> None:
         super().__init__("registry", scope)
         self._scope = scope
         self._registry = registry = containerregistry.Registry(
@@ -27,20 +27,20 @@ class Registry(Component):
         )
         self.server = name_of(registry).apply(lambda name: f"{name}.azurecr.io")
         given = scope.target.image
-        self.tags = {device: given or image_name(device) for device in devices}
+        self.tags = {flavor: given or image_name(flavor) for flavor in flavors}
         """Known before the registry exists."""
         self.images: dict[str, pulumi.Input[str]] = {
-            device: given or pulumi.Output.concat(self.server, "/", tag) for device, tag in self.tags.items()
+            flavor: given or pulumi.Output.concat(self.server, "/", tag) for flavor, tag in self.tags.items()
         }
         self.builds: dict[str, list[pulumi.Resource]] = {
-            device: [] if given else [Image(device, tag, registry.id, self.child)] for device, tag in self.tags.items()
+            flavor: [] if given else [Image(flavor, tag, registry.id, self.child)] for flavor, tag in self.tags.items()
         }
         self.register_outputs({})
 
-    def build_training_image(self, device: str, extras: str) -> pulumi.Output[str]:
+    def build_training_image(self, flavor: str, extras: str) -> pulumi.Output[str]:
         """The address is known only once the build has succeeded."""
-        tag = image_name(device, extras)
-        build = Image(device, tag, self._registry.id, self.child, extras)
+        tag = image_name(flavor, extras)
+        build = Image(flavor, tag, self._registry.id, self.child, extras)
         return pulumi.Output.all(self.server, build.id).apply(lambda known: f"{known[0]}/{tag}")
 
     def grant_pull(self, identity: pulumi.Input[str], name: str | None = None) -> pulumi.Resource:

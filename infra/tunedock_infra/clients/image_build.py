@@ -25,15 +25,15 @@ _PULL_FAILURE = re.compile(
 )
 
 
-def build_image(registry_id: str, device: str, image: str, extras: str | None = None) -> None:
+def build_image(registry_id: str, flavor: str, image: str, extras: str | None = None) -> None:
     part = part_of(extras)
-    if image != image_name(device, extras):
+    if image != image_name(flavor, extras):
         raise UserError(f"The {part} code changed while `pulumi up` was running. Run it again.")
     base = re.findall(r"(?m)^ARG BASE=(\S+)", context_files(extras)[f"{part}/Dockerfile"].decode())[0]
     try:
         for attempt, source in enumerate(_BASE_SOURCES):
             time.sleep(attempt * POLL_SECONDS)
-            failure = _run(registry_id, image, build_arguments(device, extras) | {"BASE": source + base}, extras)
+            failure = _run(registry_id, image, build_arguments(flavor, extras) | {"BASE": source + base}, extras)
             if failure is None:
                 return
             if not _PULL_FAILURE.search(failure):
@@ -66,7 +66,7 @@ def _run(registry_id: str, image: str, arguments: dict[str, str], extras: str | 
         image_names=[image],
         is_push_enabled=True,
         platform=models.PlatformProperties(os="Linux", architecture="amd64"),
-        timeout=3600,
+        timeout=3 * 3600 if "VLLM" in arguments else 3600,
     )
     run_id = str(client.registries.schedule_run(*registry, request).run_id)
     while (status := client.runs.get(*registry, run_id).status) in ("Queued", "Started", "Running"):

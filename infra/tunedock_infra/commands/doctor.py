@@ -13,6 +13,7 @@ from tunedock_infra.targets.aks.capacity import cores_by_quota
 from tunedock_infra.targets.aks.cost import describe_cost, monthly_dollars
 from tunedock_infra.targets.aks.live_state import stopped_message
 from tunedock_infra.targets.azureml import capacity as endpoints
+from tunedock_infra.targets.loading import describe_engines
 from tunedock_infra.workload.settings import Settings
 
 _TOOLS = {
@@ -31,6 +32,7 @@ def examine(stack_name: str) -> Iterator[Finding]:
     stack = Stack(stack_name)
     settings = stack.settings()
     yield Finding("ok", f"The settings of {stack_name} and its release files are valid.")
+    yield from (Finding("ok", line) for line in describe_engines(settings))
     tools = {
         name: _attempt(f"{name} is installed.", partial(find_tool, name)) for name in _TOOLS[settings.config.target]
     }

@@ -10,6 +10,7 @@ from tunedock_infra.kubernetes.namespace import ServingNamespace
 from tunedock_infra.kubernetes.pod import Wiring, pod_template
 from tunedock_infra.resources import Authority, Rollout
 from tunedock_infra.stack.certificates import KeyPair
+from tunedock_infra.workload import startup
 from tunedock_infra.workload.archives import Archives
 from tunedock_infra.workload.model import Model
 
@@ -51,6 +52,7 @@ class ServedModel(pulumi.ComponentResource):
         def after(*resources: pulumi.Resource) -> pulumi.ResourceOptions:
             return pulumi.ResourceOptions(parent=self, depends_on=resources)
 
+        timeout_seconds = startup.rollout_seconds(model, adds_nodes=self._cluster.is_managed)
         archives = self._archives.add(model, self)
         policy = k8s.networking.v1.NetworkPolicy(
             name, metadata=metadata, spec=network.model_policy(model, self._cluster.metrics_namespace), opts=after()
@@ -63,7 +65,7 @@ class ServedModel(pulumi.ComponentResource):
                 "replicas": config.replicas,
                 "selector": {"match_labels": labels(model)},
                 "strategy": {"type": "RollingUpdate", "rolling_update": _ROLLOUTS[config.rollout]},
-                "progress_deadline_seconds": config.rollout_timeout_seconds,
+                "progress_deadline_seconds": timeout_seconds,
                 "template": pod_template(model, placement, wiring),
             },
             opts=after(*archives, policy, *placement.needs).merge(
@@ -75,7 +77,7 @@ class ServedModel(pulumi.ComponentResource):
         terms = {
             "is_parked": model.is_parked,
             "is_managed": cluster.is_managed,
-            "timeout_seconds": config.rollout_timeout_seconds,
+            "timeout_seconds": timeout_seconds,
         }
         rollout = Rollout(name, deployment.metadata, access, terms, self)
         k8s.policy.v1.PodDisruptionBudget(

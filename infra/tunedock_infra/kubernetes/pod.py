@@ -7,12 +7,13 @@ from pulumi_kubernetes.core import v1
 
 from tunedock_infra.kubernetes.cluster import GPU, Placement, labels, tolerations
 from tunedock_infra.kubernetes.namespace import KEYS_ENTRY
-from tunedock_infra.workload import sizing
+from tunedock_infra.workload import sizing, startup
 from tunedock_infra.workload.model import Model
 from tunedock_infra.workload.serve_command import PORT, serve_arguments
 
 USER = 10001
 _PORTS = {"http": PORT, "https": 8443, "metrics": 9090}
+_WRITABLE = {"tmp": "/tmp", "shm": "/dev/shm"}
 
 
 class Wiring(NamedTuple):
@@ -32,6 +33,8 @@ def pod_template(model: Model, placement: Placement, wiring: Wiring) -> v1.PodTe
     ]
     if wiring.tls_secret is not None:
         volumes.append({"name": "tls", "secret": {"secret_name": wiring.tls_secret}})
+    if shared_mib := sizing.shared_memory_mib(model):
+        volumes.append({"name": "shm", "empty_dir": {"medium": "Memory", "size_limit": f"{shared_mib}Mi"}})
     return {
         "metadata": {"labels": labels(model)},
         "spec": {
@@ -75,7 +78,7 @@ def _arguments(model: Model, wiring: Wiring) -> list[pulumi.Input[str]]:
 
 def _container(model: Model, image: pulumi.Input[str], wiring: Wiring, volumes: list[str]) -> v1.ContainerArgsDict:
     # There is no CPU limit: the thread count already bounds the pod, and throttling would only add latency.
-    limits = {"memory": f"{sizing.memory_mib(model)}Mi"} | ({GPU: "1"} if model.config.gpu else {})
+    limits = {"memory": f"{sizing.memory_mib(model)}Mi"} | ({GPU: str(model.gpus)} if model.gpus else {})
     requests = {"cpu": f"{round(sizing.cores(model) * 1000)}m", "ephemeral-storage": f"{sizing.disk_mib(model)}Mi"}
     return {
         "name": "model",
@@ -83,9 +86,12 @@ def _container(model: Model, image: pulumi.Input[str], wiring: Wiring, volumes: 
         "args": _arguments(model, wiring),
         "ports": [{"name": name, "container_port": port} for name, port in _PORTS.items()],
         "resources": {"requests": limits | requests, "limits": limits},
-        "volume_mounts": [{"name": name, "mount_path": f"/{name}", "read_only": name != "tmp"} for name in volumes],
+        "volume_mounts": [
+            {"name": name, "mount_path": _WRITABLE.get(name, f"/{name}"), "read_only": name not in _WRITABLE}
+            for name in volumes
+        ],
         # The gateway listens only once the archive is verified, which for a large one takes minutes.
-        "startup_probe": _probe("/healthz", period=2, failures=900),
+        "startup_probe": _probe("/healthz", period=2, failures=startup.unpack_seconds(model) // 2),
         "readiness_probe": _probe("/readyz", period=2, failures=2),
         "liveness_probe": _probe("/healthz", period=10, failures=6),
         # This is how the cause of a failed start reaches the output of `pulumi up`.

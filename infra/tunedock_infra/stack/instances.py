@@ -14,6 +14,5 @@ INSTANCES = {
     "Standard_D16as_v4": Machine(16, 64, 0.768, _GENERAL),
     "Standard_E4s_v3": Machine(4, 32, 0.252, _MEMORY),
     "Standard_E8s_v3": Machine(8, 64, 0.504, _MEMORY),
-    # An instance runs one model on one GPU.
-    **{name: machine for name, machine in MACHINES.items() if name.startswith("Standard_NC") and machine.gpus == 1},
+    **{name: machine for name, machine in MACHINES.items() if name.startswith("Standard_NC")},
 }

@@ -5,6 +5,8 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from tunedock_infra.stack.gpus import Gpus
+
 PRICES_DATED = "January 2027"
 """Prices are Linux pay-as-you-go list prices in East US."""
 HOURS_IN_A_MONTH = 730
@@ -50,6 +52,15 @@ MACHINES = {
     "Standard_NC40ads_H100_v5": Machine(40, 320, 6.98, _H100, 1, 94, ephemeral_disk=False),
     "Standard_NC80adis_H100_v5": Machine(80, 640, 13.96, _H100, 2, 94, ephemeral_disk=False),
 }
+
+
+def gpus_of(size: str, driver: int) -> Gpus | None:
+    machine = MACHINES.get(size)
+    if machine is None or not machine.gpus:
+        return None
+    is_partial = machine.quota_family == _A10 and machine.gpu_gib < 24
+    return Gpus(size, machine.gpus, machine.gpu_gib, machine.quota_family != _T4, driver, is_partial=is_partial)
+
 
 _RETIRED = r"standard_(nc\d+r?(_promo|s_v[23])?|nd\d+r?s|nv\d+(_promo|s_v[23]|as_v4)?|dc\d+s?_v2)"
 

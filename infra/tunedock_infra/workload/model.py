@@ -1,15 +1,17 @@
 """A model's settings joined with its release file and its place in the cluster."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest
 from tunedock.release import Release, base_path
+from tunedock.tasks import get_task
 from tunedock_infra.resources import File
 from tunedock_infra.stack.config.model import ModelConfig
 from tunedock_infra.stack.config.whole import StackConfig
+from tunedock_infra.workload.plan import Plan
 
 
 def files_of(release: Release, release_file: Path) -> list[File]:
@@ -27,10 +29,11 @@ class Model:
     name: str
     """The name in URLs."""
     config: ModelConfig
-    """With `pool`, `gpu` and `rollout_timeout_seconds` filled in."""
+    """With what its target fills in, such as `pool` and `gpu`."""
     release: Release
     canary: Model | None = None
     is_canary: bool = False
+    plan: Plan = field(default_factory=Plan)
 
     @property
     def workload(self) -> str:
@@ -47,8 +50,20 @@ class Model:
         return self.config.replicas == 0
 
     @property
-    def device(self) -> str:
-        return "gpu" if self.config.gpu else "cpu"
+    def generates(self) -> bool:
+        return get_task(self.release.task).generates
+
+    @property
+    def gpus(self) -> int:
+        """Of each replica."""
+        return (self.config.gpus or 1) if self.config.gpu else 0
+
+    @property
+    def flavor(self) -> str:
+        """Which serving image it needs."""
+        if not self.config.gpu:
+            return "cpu"
+        return "vllm" if self.plan.may_use_vllm else "gpu"
 
     @property
     def files(self) -> list[File]:
@@ -69,8 +84,6 @@ def load_model(name: str, stack: StackConfig, place: Callable[[str, ModelConfig,
     if config.max_replicas and not (stack.azure and stack.azure.monitoring):
         raise UserError(f"{key}.max_replicas: autoscaling needs the azure target with `azure.monitoring: true`.")
     config = place(name, config, stack)
-    timeout = config.rollout_timeout_seconds or (1800 if stack.azure else 600)
-    config = config.model_copy(update={"rollout_timeout_seconds": timeout})
 
     release = read_release(f"{key}.release", config.release)
     if config.canary is None:

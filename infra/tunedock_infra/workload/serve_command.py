@@ -23,6 +23,12 @@ def serve_arguments(model: Model, store: str) -> list[str]:
     }
     if (share := model.config.gpu_share or 1) < 1:
         options["gpu-share"] = round(share, 4)
+    if model.plan.overrides_serve:
+        options["engine"] = model.plan.engine
+    if model.gpus > 1:
+        options["gpus"] = model.gpus
+    if model.config.precision != "auto":
+        options["precision"] = model.config.precision
     if model.release.base:
         options["base"] = store + stored_name(model.release.base.digest)
     return ["serve", store + stored_name(model.release.digest), *(f"--{key}={value}" for key, value in options.items())]

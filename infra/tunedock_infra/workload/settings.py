@@ -27,5 +27,5 @@ class Settings:
         return [each for model in self.models for each in model.with_canary]
 
     @property
-    def devices(self) -> list[str]:
-        return sorted({model.device for model in self.workloads})
+    def flavors(self) -> list[str]:
+        return sorted({model.flavor for model in self.workloads})

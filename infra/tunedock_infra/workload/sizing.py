@@ -2,22 +2,30 @@
 
 import math
 
-from tunedock.memory import MIB, server_mib
-from tunedock.tasks import get_task
+from tunedock.manifest import Precision
+from tunedock.memory import MIB, held_bytes, server_mib
 from tunedock_infra.workload.model import Model
+
+# The gateway, and vLLM's API server and scheduler.
+_VLLM_CORES, _VLLM_MIB = 2, 3072
+_VLLM_MIB_PER_GPU = 4096
+# For NCCL, and the queues between vLLM's processes. A container's own /dev/shm has 64 MiB.
+_SHARED_MIB_PER_GPU = 1024
+# Compiled graphs and Triton's kernels.
+_VLLM_CACHE_MIB = 2048
 
 
 def workers(model: Model) -> int:
     """Unset, one for each core. A GPU, or a generator's large weights, are better used by one."""
     if model.config.workers is not None:
         return model.config.workers
-    if model.config.gpu or get_task(model.release.task).generates:
+    if model.config.gpu or model.generates:
         return 1
     return min(64, max(1, int(model.config.cpu or 1)))
 
 
 def cores(model: Model) -> float:
-    return model.config.cpu or workers(model)
+    return model.config.cpu or (_VLLM_CORES + model.gpus if model.plan.may_use_vllm else workers(model))
 
 
 def threads_per_worker(model: Model) -> int:
@@ -28,29 +36,59 @@ def threads_per_worker(model: Model) -> int:
 def memory_mib(model: Model) -> int:
     if model.config.memory_gib is not None:
         return math.ceil(model.config.memory_gib * 1024)
-    gpu, kv_cache = bool(model.config.gpu), model.release.kv_cache_bytes
-    return server_mib(2 * _weight_bytes(model), workers=workers(model), gpu=gpu, kv_cache_bytes=kv_cache)
+    plan = model.plan
+    return max(_embedded_memory_mib(model) * plan.may_use_embedded, vllm_memory_mib(model) * plan.may_use_vllm)
 
 
-def gpu_gib(model: Model) -> float:
-    """Each worker holds the weights, CUDA's own state and one batch's activations."""
-    release = model.release
-    in_16_bits = any(variant.passed for name, variant in release.variants.items() if name.endswith("16"))
-    halved = in_16_bits and release.parameters and not release.four_bit
-    return workers(model) * (_weight_bytes(model) / (2 if halved else 1) / 2**30 + 1)
+def vllm_memory_mib(model: Model) -> int:
+    # Every process of a split model reads every file, and the page cache that spares the disk counts as the pod's.
+    page_cache = _rounded_mib(vllm_weight_bytes(model)) if model.gpus > 1 else 0
+    return _VLLM_MIB + model.gpus * _VLLM_MIB_PER_GPU + shared_memory_mib(model) + page_cache
+
+
+def shared_memory_mib(model: Model) -> int:
+    return model.gpus * _SHARED_MIB_PER_GPU * model.plan.may_use_vllm
 
 
 def disk_mib(model: Model) -> int:
-    """Room for the unpacked archive."""
-    return 256 * (1 + math.ceil(_file_bytes(model) / MIB / 256))
+    return 256 + _rounded_mib(scratch_bytes(model)) + _VLLM_CACHE_MIB * model.plan.may_use_vllm
 
 
-def _file_bytes(model: Model) -> int:
+def scratch_bytes(model: Model) -> int:
+    """The unpacked archives, and the base of a 4-bit model once more, dequantized for vLLM."""
+    dequantizes = model.plan.may_use_vllm and model.release.four_bit
+    return file_bytes(model) + (vllm_weight_bytes(model) if dequantizes else 0)
+
+
+def file_bytes(model: Model) -> int:
     return sum(file.size for file in model.files)
 
 
-def _weight_bytes(model: Model) -> int:
-    """As loaded. A release file of format 1 has no count, so its archive's size stands in."""
+def value_bytes(precision: Precision) -> int:
+    return 4 if precision == "float32" else 2
+
+
+def vllm_weight_bytes(model: Model) -> int:
+    """A release file of format 1 has no count of its weights, which are in float32."""
+    return (model.release.parameters or file_bytes(model) // 4) * value_bytes(model.plan.precision)
+
+
+def embedded_weight_bytes(model: Model, precision: Precision) -> int:
+    release = model.release
+    if release.parameters is None:
+        return file_bytes(model)
     # A 4-bit model's embeddings stay in float, which brings it to about a byte a weight.
-    each = 1 if model.release.four_bit else 4
-    return each * model.release.parameters if model.release.parameters else _file_bytes(model)
+    return release.parameters * (1 if release.four_bit else value_bytes(precision))
+
+
+def _embedded_memory_mib(model: Model) -> int:
+    release = model.release
+    if release.parameters and not release.four_bit:
+        held = held_bytes(release.parameters, release.stored_precision)
+    else:
+        held = 2 * embedded_weight_bytes(model, "float32")
+    return server_mib(held, workers=workers(model), gpu=bool(model.gpus), kv_cache_bytes=release.kv_cache_bytes)
+
+
+def _rounded_mib(size: int) -> int:
+    return 256 * math.ceil(size / MIB / 256)

@@ -64,6 +64,8 @@ class Pool(Schema):
     max_nodes: Annotated[int, Field(ge=1, le=1000)] = 2
     time_slices: Annotated[int, Field(ge=1, le=16)] = 1
     """How many pods share each GPU. Nothing keeps them from each other's memory."""
+    disk_gib: Annotated[int, Field(ge=128, le=2048)] | None = None
+    """Gives each node a managed disk of this size, on which its pods unpack their archives."""
     spare_node: bool = True
     """Patching adds a node before it drains one. Turn it off if there is no quota for that node."""
     training: bool = False
@@ -72,6 +74,15 @@ class Pool(Schema):
     @property
     def machine(self) -> Machine:
         return MACHINES[self.vm_size]
+
+    @property
+    def has_ephemeral_disk(self) -> bool:
+        return self.machine.ephemeral_disk and self.disk_gib is None
+
+    @property
+    def node_disk_gib(self) -> int:
+        # A managed disk's speed goes with its size, and a small one makes the GPU image slow to pull.
+        return self.disk_gib or (128 if self.has_ephemeral_disk else 512)
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:

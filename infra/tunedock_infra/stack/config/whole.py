@@ -48,6 +48,12 @@ class StackConfig(Schema):
         return self.training or (TrainingConfig() if self.azure and self.azure.training_pool else None)
 
     @property
+    def named_image(self) -> str | None:
+        """The serving image, unless the stack builds its own."""
+        target = self.kubernetes or self.azure or self.azureml
+        return target.image if target else None
+
+    @property
     def existing_workspace(self) -> str | None:
         return self.registry.workspace if self.registry else None
 

@@ -1,15 +1,16 @@
 """The `azure` target: an AKS cluster, and everything that it needs."""
 
-from tunedock_infra.targets.aks.capacity import check_capacity
-from tunedock_infra.targets.aks.placement import place
+from tunedock_infra.targets.aks.capacity import check_capacity, check_store, shortage
+from tunedock_infra.targets.aks.placement import gpus, options, place
 from tunedock_infra.workload.settings import Settings
 
-__all__ = ["check", "deploy", "place"]
+__all__ = ["check", "deploy", "gpus", "options", "place", "shortage"]
 
 
 def check(settings: Settings, secrets: list[str]) -> None:
     assert settings.config.azure
     check_capacity(settings.config.azure, settings.workloads)
+    check_store(settings.config.azure, settings.workloads)
 
 
 def deploy(settings: Settings) -> None:

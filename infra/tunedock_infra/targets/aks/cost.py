@@ -10,7 +10,9 @@ from tunedock_infra.workload.model import Model
 # Spot prices move. This is about the lowest share of the list price that they reach.
 _LOWEST_SPOT_SHARE = 0.2
 _REGISTRY = {"Basic": 5, "Standard": 20}
-_LOAD_BALANCER, _PUBLIC_ADDRESS, _STANDARD_TIER, _MANAGED_DISK = 18, 4, 73, 73
+_LOAD_BALANCER, _PUBLIC_ADDRESS, _STANDARD_TIER = 18, 4, 73
+# By the most GiB that each tier of premium disk holds.
+_MANAGED_DISKS = {128: 20, 256: 38, 512: 73, 1024: 135, 2048: 259}
 _STORE_PER_GIB, _ZONAL_STORE_PER_GIB = 0.16, 0.2
 
 
@@ -28,10 +30,9 @@ def monthly_dollars(azure: AzureTarget, workloads: Sequence[Model]) -> tuple[int
     for name, pool in azure.all_pools.items():
         models = [model for model in workloads if model.config.pool == name]
         fewest = max(pool.min_nodes, nodes_needed(name, pool, models))
-        node, disk = (
-            pool.machine.dollars_per_hour * HOURS_IN_A_MONTH,
-            0 if pool.machine.ephemeral_disk else _MANAGED_DISK,
-        )
+        node = pool.machine.dollars_per_hour * HOURS_IN_A_MONTH
+        tier = min(gib for gib in _MANAGED_DISKS if gib >= pool.node_disk_gib)
+        disk = 0 if pool.has_ephemeral_disk else _MANAGED_DISKS[tier]
         low += fewest * (node * (_LOWEST_SPOT_SHARE if pool.spot else 1) + disk)
         high += pool.max_nodes * (node + disk)
     return round(stopped), round(low), round(high)

@@ -37,9 +37,8 @@ def pool_properties(name: str, pool: Pool, zones: Sequence[int], subnet: pulumi.
         "count": pool.min_nodes,
         "min_count": pool.min_nodes,
         "max_count": pool.max_nodes,
-        # A managed disk's speed goes with its size, and a small one makes the GPU image slow to pull.
-        "os_disk_type": "Ephemeral" if pool.machine.ephemeral_disk else "Managed",
-        "os_disk_size_gb": 128 if pool.machine.ephemeral_disk else 512,
+        "os_disk_type": "Ephemeral" if pool.has_ephemeral_disk else "Managed",
+        "os_disk_size_gb": pool.node_disk_gib,
         "node_labels": pool_labels(name) | ({_SPOT: "spot"} if pool.spot else {}),
         "node_taints": [f"{key}={value}:NoSchedule" for key, value in pool_taints(pool).items()] or None,
     }
@@ -61,7 +60,7 @@ def node_pool(
 ) -> containerservice.AgentPool:
     pool = scope.target.pools[name]
     # The immutable properties are hashed into the name, so a change creates a new pool before the old one drains.
-    fixed = repr([pool.vm_size, pool.spot, sorted(set(scope.target.zones)), MAX_PODS])
+    fixed = repr([pool.vm_size, pool.spot, sorted(set(scope.target.zones)), MAX_PODS, *filter(None, [pool.disk_gib])])
     azure_name = name + hashlib.sha256(fixed.encode()).hexdigest()[:4]
     return containerservice.AgentPool(
         azure_name,

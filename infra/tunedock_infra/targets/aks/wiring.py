@@ -30,7 +30,7 @@ def azure_cluster(target: AzureTarget, settings: Settings) -> Cluster:
     network = Network(scope)
     aks = Aks(scope, network)
     store = FileStore(scope, network)
-    registry = Registry(scope, settings.devices)
+    registry = Registry(scope, settings.flavors)
     pull = registry.grant_pull(aks.kubelet)
     watched = [model.name for model in settings.models if not model.is_parked]
     monitoring = Monitoring(scope, aks, watched) if target.monitoring else None
@@ -49,10 +49,10 @@ def azure_cluster(target: AzureTarget, settings: Settings) -> Cluster:
             pools[name].append(device_plugin(name, pool, pulumi.ResourceOptions(parent=aks, provider=aks.provider)))
 
     def place(model: Model) -> Placement:
-        pool, device = str(model.config.pool), model.device
+        pool, flavor = str(model.config.pool), model.flavor
         taints = list(pool_taints(target.all_pools[pool]))
-        needs = [*pools[pool], *registry.builds[device], pull]
-        return Placement(registry.images[device], pool_labels(pool), taints, needs)
+        needs = [*pools[pool], *registry.builds[flavor], pull]
+        return Placement(registry.images[flavor], pool_labels(pool), taints, needs)
 
     pulumi.export("resource_group", scope.group)
     pulumi.export("cluster", aks.name)

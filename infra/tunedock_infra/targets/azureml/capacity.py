@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tunedock.errors import UserError
+from tunedock_infra.stack.config.whole import StackConfig
 from tunedock_infra.stack.instances import INSTANCES
 from tunedock_infra.stack.machines import HOURS_IN_A_MONTH, PRICES_DATED, Machine
 from tunedock_infra.workload import sizing
@@ -13,6 +13,8 @@ from tunedock_infra.workload.model import Model
 
 # What Azure's own containers leave of a VM.
 _USABLE_MEMORY = 0.75
+# The smallest local disk of a size with a GPU.
+_LEAST_DISK_GIB = 64
 
 
 def machine_of(model: Model) -> Machine:
@@ -21,17 +23,37 @@ def machine_of(model: Model) -> Machine:
 
 def fitted(model: Model) -> Model:
     """The model with its workers filled in: unless set, as many as the VM's cores suggest and its memory holds."""
-    machine = machine_of(model)
     for count in [model.config.workers] if model.config.workers else range(sizing.workers(model), 0, -1):
         candidate = replace(model, config=model.config.model_copy(update={"workers": count}))
-        memory, gpu_memory = sizing.memory_mib(candidate) / 1024, sizing.gpu_gib(candidate) * machine.gpus
-        if memory <= machine.memory_gib * _USABLE_MEMORY and gpu_memory <= machine.gpu_gib:
-            return candidate
-    on_gpu = f" and {gpu_memory:.1f} GiB on its GPU" if machine.gpus else ""
-    raise UserError(
-        f"{model.key} needs about {memory:.1f} GiB of memory{on_gpu}, more than a {model.config.vm_size} has free. "
-        f"Choose a larger models.{model.name}.vm_size, or fewer workers."
+        if _fits(candidate):
+            break
+    return candidate
+
+
+def shortage(model: Model, stack: StackConfig) -> str | None:
+    if _fits(model := fitted(model)):
+        return None
+    return (
+        f"needs about {sizing.memory_mib(model) / 1024:.1f} GiB of memory, more than a {model.config.vm_size} has free"
     )
+
+
+def doubts(model: Model) -> Iterator[str]:
+    """What a deployment can neither ask for nor find out beforehand."""
+    if (gib := sizing.file_bytes(model) / 2**30 + sizing.disk_mib(model) / 1024) > _LEAST_DISK_GIB:
+        yield (
+            f"{model.key} needs {gib:.0f} GiB of its VM's disk, for Azure's copy of the archive and the unpacked one. "
+            "If the deployment runs out of disk, use the azure target, whose pools have disk_gib."
+        )
+    if model.gpus > 1:
+        yield (
+            f"{model.key} needs about {sizing.shared_memory_mib(model) // 1024} GiB of /dev/shm, whose size an "
+            "endpoint cannot set. If NCCL fails to start, use the azure target."
+        )
+
+
+def _fits(model: Model) -> bool:
+    return sizing.memory_mib(model) / 1024 <= machine_of(model).memory_gib * _USABLE_MEMORY
 
 
 def cores_by_quota(workloads: Sequence[Model]) -> Counter[str]:

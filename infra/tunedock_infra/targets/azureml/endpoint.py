@@ -15,7 +15,7 @@ from tunedock_infra.azure.workspace import Workspace
 from tunedock_infra.resources import Asset, Traffic
 from tunedock_infra.stack.config.azureml import AzureMlTarget
 from tunedock_infra.targets.azureml.capacity import fitted
-from tunedock_infra.workload import sizing
+from tunedock_infra.workload import sizing, startup
 from tunedock_infra.workload.model import Model
 from tunedock_infra.workload.serve_command import serve_arguments
 
@@ -32,7 +32,7 @@ class Shared(NamedTuple):
     models: ModelRegistry
     images: Registry
     environments: dict[str, Asset]
-    """By device."""
+    """By the image's flavor."""
     caller_role: authorization.RoleDefinition | None
 
 
@@ -81,10 +81,11 @@ class Endpoint(Component):
         shared, model = self._shared, fitted(model)
         version, folder = shared.models.mountable(model)
         command = _command(model, folder)
-        fixed = fingerprint(command, model.config.vm_size, shared.images.tags[model.device])
+        fixed = fingerprint(command, model.config.vm_size, shared.images.tags[model.flavor])
         name = f"r-{model.release.digest[:12]}-{fixed[:8]}"
-        # A start may take 15 minutes, as on a cluster.
-        probe = ml.ProbeSettingsArgs(initial_delay="PT10S", period="PT15S", timeout="PT5S", failure_threshold=60)
+        # A small model's start may take 15 minutes.
+        period = f"PT{(900 + startup.extra_seconds(model)) // 60}S"
+        probe = ml.ProbeSettingsArgs(initial_delay="PT10S", period=period, timeout="PT5S", failure_threshold=60)
         deployment = ml.OnlineDeployment(
             f"{model.name}--{name}",
             deployment_name=name,
@@ -95,7 +96,7 @@ class Endpoint(Component):
             properties=ml.ManagedOnlineDeploymentArgs(
                 endpoint_compute_type="Managed",
                 model=version.version_id,
-                environment_id=shared.environments[model.device].version_id,
+                environment_id=shared.environments[model.flavor].version_id,
                 environment_variables={"TUNEDOCK_COMMAND": command},
                 instance_type=model.config.vm_size,
                 scale_settings=ml.DefaultScaleSettingsArgs(scale_type="Default"),

@@ -10,7 +10,7 @@ from tunedock_infra.azure.scope import Scope
 from tunedock_infra.azure.workspace import Workspace
 from tunedock_infra.resources import Asset
 from tunedock_infra.stack.config.azureml import AzureMlTarget
-from tunedock_infra.targets.azureml.capacity import describe_cost
+from tunedock_infra.targets.azureml.capacity import describe_cost, doubts
 from tunedock_infra.targets.azureml.endpoint import ROUTES, Endpoint, Shared, fingerprint
 from tunedock_infra.workload.outputs import export_models
 from tunedock_infra.workload.serve_command import PORT
@@ -19,11 +19,14 @@ from tunedock_infra.workload.settings import Settings
 
 def serve_on_endpoints(target: AzureMlTarget, settings: Settings) -> None:
     pulumi.log.info(describe_cost(settings.workloads))
+    for model in settings.workloads:
+        for doubt in doubts(model):
+            pulumi.log.warn(doubt)
     scope = Scope(target, settings.slug, settings.stack)
     workspace = Workspace(scope, settings.config.existing_workspace, OPEN)
     models = ModelRegistry(workspace, settings.workloads, settings.config.source_store)
-    images = Registry(scope, settings.devices)
-    environments = {device: _environment(device, images, workspace, scope.slug) for device in settings.devices}
+    images = Registry(scope, settings.flavors)
+    environments = {flavor: _environment(flavor, images, workspace, scope.slug) for flavor in settings.flavors}
     shared = Shared(scope, workspace, models, images, environments, _caller_role(scope, workspace))
     endpoints = {model.name: Endpoint(model, shared) for model in settings.models}
 
@@ -36,12 +39,12 @@ def serve_on_endpoints(target: AzureMlTarget, settings: Settings) -> None:
     pulumi.export("registry", images.server)
 
 
-def _environment(device: str, images: Registry, workspace: Workspace, slug: str) -> Asset:
+def _environment(flavor: str, images: Registry, workspace: Workspace, slug: str) -> Asset:
     routes = {name: {"path": path, "port": PORT} for name, path in ROUTES.items()}
-    properties = {"image": images.images[device], "osType": "Linux", "inferenceConfig": routes}
-    tags = {"digest": pulumi.Output.from_input(images.images[device]).apply(lambda image: fingerprint(image, routes))}
-    options = pulumi.ResourceOptions(parent=workspace, depends_on=images.builds[device])
-    return Asset(device, workspace.id, "environments", f"{slug}-{device}", properties, tags, options)
+    properties = {"image": images.images[flavor], "osType": "Linux", "inferenceConfig": routes}
+    tags = {"digest": pulumi.Output.from_input(images.images[flavor]).apply(lambda image: fingerprint(image, routes))}
+    options = pulumi.ResourceOptions(parent=workspace, depends_on=images.builds[flavor])
+    return Asset(flavor, workspace.id, "environments", f"{slug}-{flavor}", properties, tags, options)
 
 
 def _caller_role(scope: Scope[AzureMlTarget], workspace: Workspace) -> authorization.RoleDefinition | None:

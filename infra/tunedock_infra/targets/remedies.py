@@ -1,0 +1,67 @@
+"""Finding the settings under which a refused model would run, by trying them."""
+
+import copy
+import itertools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tunedock_infra.stack.config.model import ModelConfig
+from tunedock_infra.workload.options import Changes, Option, choices
+
+_REMOVABLE = ("workers", "precision", "engine", "gpu_share", "memory_gib", "cpu")
+
+
+def remedy(name: str, config: ModelConfig, options: Sequence[Option], works: Callable[[Changes], bool]) -> str:
+    """The fewest changes on the same VM size, and the cheapest other size that keeps what the model asks for."""
+    key = f"models.{name}"
+    splits = choices(f"{key}.gpus", (count for count in (None, 1, 2, 4, 8) if count != config.gpus))
+    given = [setting for setting in _REMOVABLE if getattr(config, setting) not in (None, "auto")]
+    removals: list[Changes] = [
+        {f"{key}.{setting}": None for setting in chosen}
+        for count in range(len(given) + 1)
+        for chosen in itertools.combinations(given, count)
+    ]
+    places: list[Changes] = [{}, *(option.changes for option in options if not option.dollars_per_hour)]
+    tries = (place | split | removal for place, split, removal in itertools.product(places, splits, removals))
+    here = next(filter(works, sorted(filter(None, tries), key=len)), None)
+
+    sizes = sorted((each for each in options if each.dollars_per_hour), key=lambda each: each.dollars_per_hour)
+    # A number of GPUs that was given is kept if any size allows it.
+    rounds = list(itertools.product(removals, [splits[:1], splits[1:]] if config.gpus else [splits]))
+    moves = (
+        (size.words, size.changes | split | removal)
+        # Beside a change on the same size, another size is worth naming only if it spares that change.
+        for removal, counts in (rounds[:1] if here else rounds)
+        for size in sizes
+        for split in counts
+    )
+    move = next((f"{words}: {_in_words(changes)}" for words, changes in moves if works(changes)), None)
+    if here:
+        words = _in_words(here)
+        return f"{words[0].upper()}{words[1:]}." + (f" Or choose {move}." if move else "")
+    return f"Choose {move}." if move else "No setting or VM size of this target would run it."
+
+
+def changed(values: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
+    """A stack's settings, with the changes made."""
+    result = copy.deepcopy(dict(values))
+    for path, value in changes.items():
+        *groups, last = path.split(".")
+        group = result
+        for name in groups:
+            group = group.setdefault(name, {})
+        if value is None:
+            group.pop(last, None)
+        else:
+            group[last] = value
+    return result
+
+
+def _in_words(changes: Changes) -> str:
+    return " and ".join(
+        f"remove `{path}`"
+        if value is None
+        else f"set `{path}: {value if isinstance(value, str) else json.dumps(value)}`"
+        for path, value in changes.items()
+    )
