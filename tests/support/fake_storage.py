@@ -18,13 +18,25 @@ def _range(request):
 
 def _properties(path):
     found = path.stat()
-    return {"ETag": f'"{found.st_mtime_ns}"', "Last-Modified": formatdate(found.st_mtime, usegmt=True)}
+    return {
+        "ETag": f'"{found.st_mtime_ns}"',
+        "Last-Modified": formatdate(found.st_mtime, usegmt=True),
+        "x-ms-file-last-write-time": f"{datetime.fromtimestamp(found.st_mtime, UTC):%Y-%m-%dT%H:%M:%S.%f}0Z",
+    }
 
 
-def _download(request, path):
+def _metadata(request):
+    return {name: value for name, value in request.headers.items() if name.lower().startswith("x-ms-meta-")}
+
+
+def _has_wrong_md5(request):
+    return request.headers["Content-MD5"] != base64.b64encode(hashlib.md5(request.body).digest()).decode()
+
+
+def _download(request, path, metadata):
     size = path.stat().st_size
     if request.method == "HEAD":
-        return Reply(headers=_properties(path) | {"Content-Length": size})
+        return Reply(headers=_properties(path) | metadata | {"Content-Length": size})
     first, last = _range(request)
     with path.open("rb") as file:
         piece = os.pread(file.fileno(), last - first + 1, first)
@@ -34,7 +46,7 @@ def _download(request, path):
 class FakeShare(Service):
     def __init__(self, folder):
         super().__init__()
-        self.folder = folder
+        self.folder, self._ranges, self._metadata = folder, {}, {}
         folder.mkdir()
 
     @property
@@ -59,6 +71,7 @@ class FakeShare(Service):
                 return storage_error(404, "ParentNotFound")
             # As on Azure, a new file has its whole size at once.
             path.write_bytes(b"")
+            self._ranges[path] = set()
             os.truncate(path, int(request.headers["x-ms-content-length"]))
             return Reply(201, headers=_properties(path))
         if not path.is_file():
@@ -66,7 +79,13 @@ class FakeShare(Service):
         if request.method == "DELETE":
             path.unlink()
             return Reply(202)
-        return self._write(request, path) if operation == "range" else _download(request, path)
+        if operation == "rangelist":
+            ranges = (f"<Range><Start>{first}</Start><End>{last}</End></Range>" for first, last in self._ranges[path])
+            body = f"<?xml version='1.0'?><Ranges>{''.join(ranges)}</Ranges>"
+            return Reply(body=body.encode(), headers={"Content-Type": "application/xml"})
+        if operation == "range":
+            return self._write(request, path)
+        return _download(request, path, self._metadata.get(path, {}))
 
     def _write(self, request, path):
         first, last = _range(request)
@@ -74,6 +93,9 @@ class FakeShare(Service):
             return storage_error(413, "RequestBodyTooLarge")
         if last >= path.stat().st_size or last - first + 1 != len(request.body):
             return storage_error(416, "InvalidRange")
+        if _has_wrong_md5(request):
+            return storage_error(400, "Md5Mismatch")
+        self._ranges[path].add((first, last))
         with path.open("r+b") as file:
             os.pwrite(file.fileno(), request.body, first)
         return Reply(201, headers=_properties(path))
@@ -82,6 +104,7 @@ class FakeShare(Service):
         if path.exists() and request.headers["x-ms-file-rename-replace-if-exists"] != "true":
             return storage_error(409, "ResourceAlreadyExists")
         (self.folder / unquote(request.headers["x-ms-file-rename-source"].partition("/models/")[2])).replace(path)
+        self._metadata[path] = _metadata(request)
         return Reply(headers=_properties(path))
 
     def _directory(self, request, path):
@@ -99,7 +122,7 @@ class FakeShare(Service):
         def entry(path):
             if path.is_dir():
                 return f"<Directory><Name>{path.name}</Name><Properties/></Directory>"
-            written = f"{datetime.fromtimestamp(path.stat().st_mtime, UTC):%Y-%m-%dT%H:%M:%S.%f}0Z"
+            written = _properties(path)["x-ms-file-last-write-time"]
             return (
                 f"<File><Name>{path.name}</Name><Properties><Content-Length>{path.stat().st_size}</Content-Length>"
                 f"<LastWriteTime>{written}</LastWriteTime>"
@@ -117,7 +140,7 @@ class FakeShare(Service):
 class FakeContainer(Service):
     def __init__(self, folder):
         super().__init__()
-        self.folder, self._blocks = folder, {}
+        self.folder, self._blocks, self._metadata = folder, {}, {}
         folder.mkdir()
 
     @property
@@ -133,7 +156,7 @@ class FakeContainer(Service):
             case "list":
                 return self._list(request.query["prefix"])
             case "block":
-                if request.headers["Content-MD5"] != base64.b64encode(hashlib.md5(request.body).digest()).decode():
+                if _has_wrong_md5(request):
                     return storage_error(400, "Md5Mismatch")
                 self._blocks[path, request.query["blockid"]] = request.body
                 return Reply(201)
@@ -141,10 +164,12 @@ class FakeContainer(Service):
                 ids = re.findall(r"<(?:Latest|Uncommitted)>(.*?)<", request.body.decode())
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(b"".join(self._blocks.pop((path, each)) for each in ids))
+                self._metadata[path, path.stat().st_mtime_ns] = _metadata(request)
                 return Reply(201, headers=_properties(path))
         if not path.is_file():
             return storage_error(404, "BlobNotFound")
-        reply = _download(request, path)
+        # As on Azure, a blob that is written again loses its metadata.
+        reply = _download(request, path, self._metadata.get((path, path.stat().st_mtime_ns), {}))
         reply.headers["x-ms-blob-type"] = "BlockBlob"
         return reply
 

@@ -8,6 +8,7 @@ from tunedock.files import file_digest
 from tunedock.schema import check_name
 from tunedock_infra.clients.azureml.assets import asset_uri, register
 from tunedock_infra.clients.stores.azure_blobs import AzureBlobStore
+from tunedock_infra.clients.stores.base import Content
 from tunedock_infra.commands.stack import Stack
 
 
@@ -25,6 +26,6 @@ def register_data(file: Path, name: str, stack_name: str) -> str:
     digest = file_digest(file)
     # The endings tell readers the format. The rest could need escaping in a URI.
     path = f"data/{digest}/{name}{re.sub(r'[^a-z0-9.]', '', ''.join(file.suffixes[-2:]).lower())}"
-    AzureBlobStore(outputs["registry_store"]).put_as(path, file, digest)
+    AzureBlobStore(outputs["registry_store"]).receive_as(path, Content.of(file), digest)
     properties = {"dataType": "uri_file", "dataUri": asset_uri(outputs["workspace"], path)}
     return f"azureml:{name}:{register(outputs['workspace'], 'data', name, properties, {'digest': digest})}"

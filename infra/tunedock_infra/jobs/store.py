@@ -8,8 +8,7 @@ from typing import Any, ClassVar, Protocol
 
 from tunedock.files import partial_name, replacing
 from tunedock_infra.clients.stores.azure_files import AzureFilesStore
-from tunedock_infra.clients.stores.azure_storage import RANGE_BYTES
-from tunedock_infra.clients.stores.base import Entry
+from tunedock_infra.clients.stores.base import RANGE_BYTES, Content, Entry
 from tunedock_infra.clients.stores.folder import FolderStore
 from tunedock_infra.kubernetes.pod import USER
 
@@ -85,7 +84,7 @@ class _Share(AzureFilesStore):
         return self._call(self._share.get_file_client(name).exists)
 
     def read_from(self, name: str, offset: int) -> bytes:
-        length = min(self._call(self._size, name) - offset, RANGE_BYTES) if self.exists(name) else 0
+        length = min(self.size(name) - offset, RANGE_BYTES) if self.exists(name) else 0
         return self._call(self._download, name, offset, length) if length > 0 else b""
 
     def write(self, name: str, source: Path) -> None:
@@ -96,7 +95,10 @@ class _Share(AzureFilesStore):
                 self._call(folder.create_directory)
         file = self._share.get_file_client("/".join([*folders, partial_name(last)]))
         self._call(file.create_file, source.stat().st_size)
-        self._send(source, lambda piece, offset: file.upload_range(piece, offset, len(piece), validate_content=True))
+        self._send(
+            Content.of(source),
+            lambda piece, offset: file.upload_range(piece, offset, len(piece), validate_content=True),
+        )
         self._call(file.rename_file, name, overwrite=True)
 
     def files_under(self, folder: str) -> list[str]:

@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+import tempfile
 import threading
 from datetime import UTC, datetime, timedelta
 
@@ -48,6 +49,7 @@ def is_write(request):
 def test_an_archive_goes_up_whole_once_and_can_be_listed_and_removed(share, archive):
     store = open_store(share.url)
     assert [Upload(DIGEST, archive).run(store) for _ in range(2)] == [True, False]
+    assert [query.get("comp") for method, _, query in share.requests if method == "GET"] == ["rangelist"]
     assert (share.folder / f"{DIGEST}.mar").read_bytes() == CONTENT
     ((name, size, written),) = store.entries()
     assert size == len(CONTENT) and abs(datetime.now(UTC) - written) < timedelta(minutes=1)
@@ -65,7 +67,8 @@ def test_a_refresh_downloads_an_archive_only_if_it_was_written_since_it_was_hash
 
     state = provider.create({"digest": DIGEST, "store": share.url, "local": str(archive)}).outs
     assert refresh(state)[1:] == (True, False)
-    state, *first = refresh({key: value for key, value in state.items() if key != "etag"})
+    (share.folder / f"{DIGEST}.mar").write_bytes(CONTENT)
+    state, *first = refresh(state)
     assert (*first, *refresh(state)[1:]) == (True, True, True, False)
     (share.folder / f"{DIGEST}.mar").write_bytes(CONTENT[::-1])
     state, *first = refresh(state)
@@ -80,6 +83,20 @@ def test_promotion_needs_no_local_archive_and_refuses_a_damaged_one(share, archi
         promotion.run(prod)
     dev.put(archive, DIGEST)
     assert promotion.run(prod) and prod.is_intact(DIGEST)
+
+
+def test_a_corrupt_archive_leaves_nothing(share, archive):
+    archive.write_bytes(CONTENT[::-1])
+    with pytest.raises(UserError, match=r"model\.mar is corrupt"):
+        open_store(share.url).put(archive, DIGEST)
+    assert share.names() == []
+
+
+def test_promotion_to_a_share_needs_no_room_on_this_machine(share, archive, tmp_path, monkeypatch):
+    (dev := open_store(str(tmp_path / "dev"))).put(archive, DIGEST)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    assert Upload(DIGEST, tmp_path / "absent.mar", [dev]).run(open_store(share.url))
+    assert (share.folder / f"{DIGEST}.mar").read_bytes() == CONTENT
 
 
 @pytest.mark.parametrize(("status", "code"), [(403, "AuthorizationPermissionMismatch"), (503, "ServerBusy")])

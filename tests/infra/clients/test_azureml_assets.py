@@ -172,6 +172,9 @@ def test_a_failed_upload_leaves_no_blob_and_a_busy_service_is_retried(azure, tmp
     refusals.append(storage_error(503, "ServerBusy"))
     store.put(tmp_path / "model.mar", DIGEST)
     assert store.is_intact(DIGEST) and azure.blobs.names() == [f"tunedock/{DIGEST}.mar"]
+    assert "GET" not in [method for method, _, _ in azure.blobs.requests]
+    (azure.blobs.folder / azure.blobs.names()[0]).write_bytes(b"other")
+    assert not store.is_intact(DIGEST)
 
 
 def test_a_traffic_change_that_fails_later_is_an_error(azure):

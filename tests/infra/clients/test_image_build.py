@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import subprocess
 import tarfile
 
 import pytest
@@ -10,8 +11,9 @@ import pytest
 from tests.support import azure_schemas
 from tests.support.azure_mocks import SUBSCRIPTION
 from tests.support.commands import refusal, tunedock
-from tests.support.loopback import Reply, Service, serving
+from tests.support.loopback import Reply, Service, serving, write_program
 from tests.support.models import ROOT
+from tunedock.engines import VLLM_LEAST_DRIVER, VLLM_VERSION
 from tunedock.errors import UserError
 from tunedock_infra import shipped
 from tunedock_infra.clients import image_build, image_context
@@ -67,6 +69,33 @@ def test_a_build_is_awaited_and_gets_all_that_the_dockerfile_copies_and_no_more(
     files = [path for path in present if path.is_file() and "__pycache__" not in path.parts]
     assert sent == {path.relative_to(ROOT).as_posix() for path in files} | {f"{part}/Dockerfile"}
     assert all(f"ARG {argument['name']}" in dockerfile for argument in registry.run["arguments"])
+
+
+def test_the_vllm_image_is_the_gpu_image_and_more_with_longer_to_build(registry):
+    build_image(REGISTRY, "vllm", image_name("vllm"))
+    arguments = {each["name"]: each["value"] for each in registry.run["arguments"]}
+    assert arguments.items() > image_context.build_arguments("gpu", None).items() and arguments["VLLM"]
+    assert registry.run["timeout"] > 3600
+
+
+def test_vllms_environment_is_pinned_to_the_version_that_the_engine_knows():
+    pins = (ROOT / "serving/vllm-requirements.txt").read_text().split()
+    assert f"vllm=={VLLM_VERSION}" in pins and all(re.fullmatch(r"[\w-]+==[\w.]+", pin) for pin in pins)
+    assert {f"!{name}" for name in shipped.FOR_SERVING[1:]} <= set((ROOT / ".dockerignore").read_text().split())
+
+
+@pytest.mark.parametrize(
+    ("driver", "is_old"), [("535.274.02", True), (f"{VLLM_LEAST_DRIVER}.65.06", False), ("", False)]
+)
+def test_vllm_gets_the_compatibility_libraries_only_on_an_old_driver(tmp_path, driver, is_old):
+    (tmp_path / "bin").mkdir()
+    write_program(tmp_path / "bin/vllm", 'echo "$1 $LD_LIBRARY_PATH"')
+    if driver:
+        (tmp_path / "version").write_text(driver)
+    script = (ROOT / "serving/start-vllm.sh").read_text()
+    script = re.sub("/opt/vllm|/sys/module/nvidia", str(tmp_path), script)
+    output = subprocess.check_output(["sh", "-c", script, "vllm", "serve"], text=True)
+    assert output.startswith("serve ") and ("cuda-compat" in output) == is_old
 
 
 @pytest.mark.parametrize("status", ["Failed", "Timeout", "Canceled"])

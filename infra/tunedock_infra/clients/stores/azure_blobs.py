@@ -1,16 +1,13 @@
 """A store that is a folder in a blob container, which is where an Azure ML workspace keeps its assets."""
 
-from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from azure.storage.blob import BlobBlock, BlobClient, ContainerClient, ExponentialRetry
 
-from tunedock.errors import UserError
-from tunedock.files import file_digest
 from tunedock_infra.clients.credentials import credential
-from tunedock_infra.clients.stores.azure_storage import RANGE_BYTES, AzureStore, retry_policy
-from tunedock_infra.clients.stores.base import check_digest, stored_name
+from tunedock_infra.clients.stores.azure_storage import AzureStore, retry_policy
+from tunedock_infra.clients.stores.base import RANGE_BYTES, Content, stored_name
 
 
 class AzureBlobStore(AzureStore):
@@ -36,18 +33,23 @@ class AzureBlobStore(AzureStore):
     def _download(self, name: str, offset: int, length: int) -> bytes:
         return self._blob(name).download_blob(offset, length).readall()
 
-    def put(self, source: Path, digest: str) -> None:
-        self.put_as(stored_name(digest), source, digest)
+    def is_unchanged(self, digest: str) -> bool:
+        """Whatever writes a blob's content replaces its metadata too."""
+        return bool(self._call(self._properties, stored_name(digest)).metadata.get("verified") == digest)
 
-    def put_as(self, name: str, source: Path, digest: str) -> None:
+    def receive(self, content: Content, digest: str) -> None:
+        self.receive_as(stored_name(digest), content, digest)
+
+    def receive_as(self, name: str, content: Content, digest: str) -> None:
         """A blob appears only when its blocks are committed, and Azure drops those that never are."""
-        check_digest(source, file_digest(source), digest)
-        blob, before = self._blob(name), source.stat()
+        blob = self._blob(name)
         # The service checks each block against its MD5.
-        self._send(source, lambda piece, offset: blob.stage_block(f"{offset:016}", piece, validate_content=True))
-        if source.stat().st_mtime_ns != before.st_mtime_ns:
-            raise UserError(f"{source} changed on its way to {self}. Upload it again.")
-        self._call(blob.commit_block_list, [BlobBlock(f"{at:016}") for at in range(0, before.st_size, RANGE_BYTES)])
+        self._send(
+            content.verified(digest),
+            lambda piece, offset: blob.stage_block(f"{offset:016}", piece, validate_content=True),
+        )
+        blocks = [BlobBlock(f"{at:016}") for at in range(0, content.size, RANGE_BYTES)]
+        self._call(blob.commit_block_list, blocks, metadata={"verified": digest})
 
     def names_under(self, path: str) -> list[str]:
         """The file of that name, or the files in that folder."""

@@ -2,17 +2,16 @@
 
 from contextlib import suppress
 from datetime import UTC
-from pathlib import Path
 from typing import Any, ClassVar
 
 from azure.core.exceptions import AzureError, ResourceNotFoundError
 from azure.storage.fileshare import ExponentialRetry, ShareClient
 
 from tunedock.errors import UserError
-from tunedock.files import file_digest, partial_name
+from tunedock.files import partial_name
 from tunedock_infra.clients.credentials import credential
 from tunedock_infra.clients.stores.azure_storage import AzureStore, retry_policy
-from tunedock_infra.clients.stores.base import Entry, PrunableStore, check_digest, digest_of, stored_name
+from tunedock_infra.clients.stores.base import Content, Entry, PrunableStore, stored_name
 
 
 class AzureFilesStore(AzureStore, PrunableStore):
@@ -37,17 +36,27 @@ class AzureFilesStore(AzureStore, PrunableStore):
     def _download(self, name: str, offset: int, length: int) -> bytes:
         return bytes(self._share.get_file_client(name).download_file(offset, length).readall())
 
-    def put(self, source: Path, digest: str) -> None:
-        check_digest(source, file_digest(source), digest)
+    def is_unchanged(self, digest: str) -> bool:
+        found = self._call(self._properties, stored_name(digest))
+        return bool(found.metadata.get("verified") == _last_write(found))
+
+    def receive(self, content: Content, digest: str) -> None:
+        """The service checks each range against its MD5 and lists those that it has, so nothing is read back."""
         # The service gives a file its whole size before the first byte, so it is uploaded under a temporary name.
         partial = partial_name(stored_name(digest))
         file = self._share.get_file_client(partial)
-        self._call(file.create_file, source.stat().st_size)
+        self._call(file.create_file, content.size)
         try:
-            self._send(source, lambda piece, offset: file.upload_range(piece, offset, len(piece)))
-            if digest_of(self.read(partial)) != digest:
-                raise UserError(f"{source} changed on its way to {self}. Upload it again.")
-            self._call(file.rename_file, stored_name(digest), overwrite=True)
+            self._send(
+                content.verified(digest),
+                lambda piece, offset: file.upload_range(piece, offset, len(piece), validate_content=True),
+            )
+            ranges = self._call(lambda: list(file.list_ranges()))
+            if sum(min(each.end + 1, content.size) - each.start for each in ranges) < content.size:
+                raise UserError(f"{content.origin} changed on its way to {self}. Upload it again.")
+            # A rename keeps the time of the last write, and a write keeps the metadata.
+            metadata = {"verified": _last_write(self._call(self._properties, partial))}
+            self._call(file.rename_file, stored_name(digest), overwrite=True, metadata=metadata)
         except BaseException:
             with suppress(AzureError):
                 file.delete_file(retry_total=0)
@@ -67,3 +76,7 @@ class AzureFilesStore(AzureStore, PrunableStore):
                 self._share.get_file_client(name).delete_file()
 
         self._call(delete)
+
+
+def _last_write(properties: Any) -> str:
+    return str(properties.last_write_time.isoformat())

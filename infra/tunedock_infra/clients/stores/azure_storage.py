@@ -4,9 +4,8 @@ import sys
 import time
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, ClassVar
 
 import tenacity
@@ -14,10 +13,8 @@ from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpRes
 
 from tunedock.errors import UserError
 from tunedock_infra.clients.credentials import explain
-from tunedock_infra.clients.stores.base import Store, stored_name
+from tunedock_infra.clients.stores.base import RANGE_BYTES, Content, Store, stored_name
 
-# The largest range that a file share takes in one write.
-RANGE_BYTES = 4 * 2**20
 _CONNECTIONS = 8
 # A new role takes up to ten minutes to reach the service, and a new firewall rule half a minute.
 PROPAGATION_SECONDS = {"AuthorizationPermissionMismatch": 600, "AuthorizationFailure": 45}
@@ -52,8 +49,8 @@ class AzureStore(Store):
     @abstractmethod
     def _download(self, name: str, offset: int, length: int) -> bytes: ...
 
-    def _size(self, name: str) -> int:
-        return int(self._properties(name).size)
+    def size(self, name: str) -> int:
+        return int(self._call(self._properties, name).size)
 
     def etag(self, digest: str) -> str | None:
         def ask() -> str | None:
@@ -65,24 +62,23 @@ class AzureStore(Store):
         return self._call(ask)
 
     def read(self, name: str) -> Iterator[bytes]:
-        size = self._call(self._size, name)
-        return _in_parallel(lambda at: self._call(self._download, name, at, min(RANGE_BYTES, size - at)), size)
+        size = self.size(name)
+        offsets = range(0, size, RANGE_BYTES)
+        return _in_parallel(lambda at: self._call(self._download, name, at, min(RANGE_BYTES, size - at)), offsets)
 
-    def _send(self, source: Path, write: Callable[[bytes, int], object]) -> None:
+    def _send(self, content: Content, write: Callable[[bytes, int], object]) -> None:
         """Calls `write` with each range of the file and its offset."""
 
-        def send(offset: int) -> int:
-            with source.open("rb") as local:
-                local.seek(offset)
-                piece = local.read(RANGE_BYTES)
+        def send(numbered: tuple[int, bytes]) -> int:
+            offset, piece = numbered[0] * RANGE_BYTES, numbered[1]
             self._call(write, piece, offset)
             return offset + len(piece)
 
-        size, reported = source.stat().st_size, time.monotonic()
-        for position in _in_parallel(send, size):
+        size, reported = content.size, time.monotonic()
+        for position in _in_parallel(send, enumerate(content.pieces)):
             if position == size or time.monotonic() - reported > 5:
                 # Whole lines, which Pulumi shows as they come.
-                print(f"Uploaded {position / size:.0%} of {source.name} ({size / 1e6:,.0f} MB)", file=sys.stderr)
+                print(f"Uploaded {position / size:.0%} of {content.origin} ({size / 1e6:,.0f} MB)", file=sys.stderr)
                 reported = time.monotonic()
 
     def _call[T](self, operation: Callable[..., T], *arguments: Any, **options: Any) -> T:
@@ -110,12 +106,12 @@ def _code(error: object) -> str:
     return "" if response is None else response.headers.get("x-ms-error-code", "")
 
 
-def _in_parallel[T](work: Callable[[int], T], size: int) -> Iterator[T]:
+def _in_parallel[Item, T](work: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
     """Results in order. Unlike `Executor.map`, it runs only a few ahead of its reader, so memory stays flat."""
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
         running: deque[Future[T]] = deque()
-        for offset in range(0, size, RANGE_BYTES):
-            running.append(pool.submit(work, offset))
+        for item in items:
+            running.append(pool.submit(work, item))
             if len(running) == _CONNECTIONS:
                 yield running.popleft().result()
         while running:

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from tunedock.errors import UserError
 
+# The largest range that a file share takes in one write.
+RANGE_BYTES = 4 * 2**20
+
 
 def stored_name(digest: str) -> str:
     """A file in a store never changes, because its name is its content's hash."""
@@ -19,6 +22,35 @@ class Entry(NamedTuple):
     name: str
     size: int
     written: datetime
+
+
+class Content(NamedTuple):
+    """A file on its way to a store. It is read once, however large it is."""
+
+    origin: str
+    size: int
+    pieces: Iterable[bytes]
+    """Of `RANGE_BYTES` each, but for the last."""
+
+    @classmethod
+    def of(cls, path: Path) -> Content:
+        return cls(str(path), path.stat().st_size, read_file(path))
+
+    def verified(self, digest: str) -> Content:
+        """Its pieces end in an error unless they have this digest."""
+
+        def pieces() -> Iterator[bytes]:
+            found = hashlib.sha256()
+            for piece in self.pieces:
+                found.update(piece)
+                yield piece
+            if found.hexdigest() != digest:
+                raise UserError(
+                    f"The archive {self.origin} is corrupt: its SHA-256 is {found.hexdigest()}, and its release file "
+                    f"says {digest}. Run `tunedock package` again."
+                )
+
+        return self._replace(pieces=pieces())
 
 
 class Store(ABC):
@@ -32,15 +64,30 @@ class Store(ABC):
 
     @abstractmethod
     def read(self, name: str) -> Iterator[bytes]:
-        """The file's content, in pieces."""
+        """The file's content, in pieces of `RANGE_BYTES`."""
 
     @abstractmethod
-    def put(self, source: Path, digest: str) -> None:
+    def size(self, name: str) -> int: ...
+
+    @abstractmethod
+    def receive(self, content: Content, digest: str) -> None:
         """The file gets its name only once it is whole and verified."""
+
+    def put(self, source: Path, digest: str) -> None:
+        self.receive(Content.of(source), digest)
+
+    def content(self, digest: str) -> Content:
+        name = stored_name(digest)
+        return Content(f"{self}/{name}", self.size(name), self.read(name))
+
+    def is_unchanged(self, digest: str) -> bool:
+        """True if the store itself shows that nothing has written the file since `receive` verified it."""
+        return False
 
     def is_intact(self, digest: str) -> bool:
         """Whether there is a file of that name with the right content."""
-        return self.has(digest) and digest_of(self.read(stored_name(digest))) == digest
+        name = stored_name(digest)
+        return self.has(digest) and (self.is_unchanged(digest) or digest_of(self.read(name)) == digest)
 
 
 class PrunableStore(Store):
@@ -60,9 +107,7 @@ def digest_of(pieces: Iterable[bytes]) -> str:
     return digest.hexdigest()
 
 
-def check_digest(source: object, found: str, expected: str) -> None:
-    if found != expected:
-        raise UserError(
-            f"The archive {source} is corrupt: its SHA-256 is {found}, and its release file says {expected}. "
-            "Run `tunedock package` again."
-        )
+def read_file(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while piece := file.read(RANGE_BYTES):
+            yield piece

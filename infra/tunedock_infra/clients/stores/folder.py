@@ -1,13 +1,12 @@
 """A store that is a folder, which the cluster's nodes also see."""
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tunedock.files import file_digest, replacing
-from tunedock_infra.clients.stores.base import Entry, PrunableStore, check_digest, stored_name
+from tunedock.files import replacing
+from tunedock_infra.clients.stores.base import Content, Entry, PrunableStore, read_file, stored_name
 
 
 @dataclass(frozen=True)
@@ -26,18 +25,19 @@ class FolderStore(PrunableStore):
         return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
     def read(self, name: str) -> Iterator[bytes]:
-        with (self.folder / name).open("rb") as file:
-            while piece := file.read(2**20):
-                yield piece
+        return read_file(self.folder / name)
 
-    def put(self, source: Path, digest: str) -> None:
+    def size(self, name: str) -> int:
+        return (self.folder / name).stat().st_size
+
+    def receive(self, content: Content, digest: str) -> None:
         # Pods run as another user, whom a strict umask would lock out.
         if not self.folder.exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             self.folder.chmod(0o755)
         with replacing(self.folder / stored_name(digest)) as partial:
-            shutil.copyfile(source, partial)
-            check_digest(source, file_digest(partial), digest)
+            with partial.open("wb") as file:
+                file.writelines(content.verified(digest).pieces)
             partial.chmod(0o644)
 
     def entries(self) -> list[Entry]:

@@ -1,12 +1,11 @@
 """Getting an archive into a store from wherever it is."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tunedock.errors import UserError
-from tunedock_infra.clients.stores.base import Store, stored_name
+from tunedock_infra.clients.stores.base import Store
 
 
 @dataclass(frozen=True)
@@ -28,11 +27,7 @@ class Upload:
         if self.local.is_file():
             store.put(self.local, self.digest)
         elif source := next((each for each in self.sources if each.has(self.digest)), None):
-            with tempfile.TemporaryDirectory(prefix="tunedock-") as scratch:
-                copy = Path(scratch, self.local.name)
-                with copy.open("wb") as file:
-                    file.writelines(source.read(stored_name(self.digest)))
-                store.put(copy, self.digest)
+            store.receive(source.content(self.digest), self.digest)
         else:
             raise self._not_found(store)
         return True
