@@ -5,8 +5,6 @@ from tunedock_infra.stack.gpus import Gpus
 from tunedock_infra.workload import sizing
 from tunedock_infra.workload.model import Model
 
-# CUDA reports less than a card's nominal memory: 15 of a T4's 16 GiB.
-_REPORTED_MEMORY = 0.93
 # Activations, CUDA graphs and NCCL's buffers.
 _VLLM_WORKING_GIB = 1.5
 
@@ -17,7 +15,8 @@ def embedded_gib(model: Model) -> float:
 
 
 def embedded_room_gib(gpus: Gpus) -> float:
-    return gpus.gib / gpus.time_slices
+    """A worker can start with half of the GiB that it is allowed beside its weights."""
+    return min(gpus.gib / gpus.time_slices, _usable_gib(gpus) + 0.5)
 
 
 def vllm_gib(model: Model) -> float:
@@ -26,7 +25,7 @@ def vllm_gib(model: Model) -> float:
 
 
 def vllm_room_gib(model: Model, gpus: Gpus) -> float:
-    return gpus.gib * _REPORTED_MEMORY * VLLM_GPU_SHARE * (model.config.gpu_share or 1)
+    return _usable_gib(gpus) * VLLM_GPU_SHARE * (model.config.gpu_share or 1)
 
 
 def window_gib(model: Model) -> float:
@@ -34,3 +33,8 @@ def window_gib(model: Model) -> float:
     facts = model.release.generator
     parts = min(model.gpus, facts.kv_heads) if facts else model.gpus
     return model.release.kv_cache_bytes / 4 * sizing.value_bytes(model.plan.precision) / parts / 2**30
+
+
+def _usable_gib(gpus: Gpus) -> float:
+    """ECC and the driver keep some of a card's nominal memory: over 1 GiB of a T4's 16."""
+    return gpus.gib - min(0.07 * gpus.gib, 1.7)

@@ -6,7 +6,7 @@ import yaml
 from tests.support.models import ROOT
 from tunedock_infra.stack.config.azure import AzureTarget, Pool
 from tunedock_infra.stack.config.azureml import AzureMlTarget, RegistryConfig
-from tunedock_infra.stack.config.existing import KubernetesTarget
+from tunedock_infra.stack.config.existing import GpuNodes, KubernetesTarget
 from tunedock_infra.stack.config.model import Canary, ModelConfig
 from tunedock_infra.stack.config.training import TrainingConfig
 from tunedock_infra.stack.config.whole import StackConfig
@@ -19,6 +19,7 @@ TABLES = {
     "`models.NAME`": ModelConfig,
     "`models.NAME.canary`": Canary,
     "`kubernetes`": KubernetesTarget,
+    "`kubernetes.gpu_nodes`": GpuNodes,
     "`azure`": AzureTarget,
     "`azure.pools.NAME`": Pool,
     "`azureml`": AzureMlTarget,
