@@ -16,12 +16,9 @@ def remedy(name: str, config: ModelConfig, options: Sequence[Option], works: Cal
     """The fewest changes on the same VM size, and the cheapest other size that keeps what the model asks for."""
     key = f"models.{name}"
     splits = choices(f"{key}.gpus", (count for count in (None, 1, 2, 4, 8) if count != config.gpus))
-    given = [setting for setting in _REMOVABLE if getattr(config, setting) not in (None, "auto")]
-    removals: list[Changes] = [
-        {f"{key}.{setting}": None for setting in chosen}
-        for count in range(len(given) + 1)
-        for chosen in itertools.combinations(given, count)
-    ]
+    given = [f"{key}.{setting}" for setting in _REMOVABLE if getattr(config, setting) not in (None, "auto")]
+    # Every subset would be too many to try. What need not go is put back afterwards.
+    removals: list[Changes] = [dict.fromkeys(paths) for paths in ([], *([path] for path in given), given)]
     places: list[Changes] = [{}, *(option.changes for option in options if not option.dollars_per_hour)]
     tries = (place | split | removal for place, split, removal in itertools.product(places, splits, removals))
     here = next(filter(works, sorted(filter(None, tries), key=len)), None)
@@ -36,11 +33,13 @@ def remedy(name: str, config: ModelConfig, options: Sequence[Option], works: Cal
         for size in sizes
         for split in counts
     )
-    move = next((f"{words}: {_in_words(changes)}" for words, changes in moves if works(changes)), None)
+    spared = set(here or ())
+    move = next((each for each in moves if not spared & set(each[1]) and works(each[1])), None)
+    other = move and f"{move[0]}: {_in_words(_pruned(move[1], works))}"
     if here:
-        words = _in_words(here)
-        return f"{words[0].upper()}{words[1:]}." + (f" Or choose {move}." if move else "")
-    return f"Choose {move}." if move else "No setting or VM size of this target would run it."
+        words = _in_words(_pruned(here, works))
+        return f"{words[0].upper()}{words[1:]}." + (f" Or choose {other}." if other else "")
+    return f"Choose {other}." if other else "No setting or VM size of this target would run it."
 
 
 def changed(values: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
@@ -56,6 +55,14 @@ def changed(values: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
         else:
             group[last] = value
     return result
+
+
+def _pruned(changes: Changes, works: Callable[[Changes], bool]) -> Changes:
+    """Without the removals that make no difference."""
+    for path in list(changes):
+        if changes[path] is None and works(fewer := {key: value for key, value in changes.items() if key != path}):
+            changes = fewer
+    return changes
 
 
 def _in_words(changes: Changes) -> str:

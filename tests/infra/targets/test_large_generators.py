@@ -230,6 +230,8 @@ def test_a_larger_disk_is_a_new_pool(tmp_path):
         (aks(A100, workers=2), SMALL, "2 workers, and a generator has one.* Remove `models.chat.workers`\\.$"),
         (aks(T4, {"time_slices": 3}, engine="vllm"), SMALL, "time-sliced"),
         (aks(T4, engine="vllm"), llama(1, 8, objection="it lacks Mamba"), "it lacks Mamba"),
+        (aks(T4, {"time_slices": 3}), llama(3, 8), f"Set `azure.pools.gpu.time_slices: 2`. Or .*{A10}`\\.$"),
+        (aks(T4, workers=2, precision="int8", cpu=2), SMALL, "Remove `models.chat.workers` and remove `[^`]*`\\.$"),
         (aks(T4, engine="vllm"), {}, "vLLM runs only generators"),
         (aks(None, gpus=2), SMALL, "sets gpus, and has no GPU"),
         (existing(workers=2), SMALL, "a generator has one"),

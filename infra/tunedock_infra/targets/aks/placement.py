@@ -55,11 +55,11 @@ def options(model: Model, stack: StackConfig) -> list[Option]:
         move = {f"{model.key}.pool": name}
     key = f"azure.pools.{name}"
     slices = choices(f"{key}.time_slices", range(pool.time_slices - 1, 0, -1))
-    disks = choices(f"{key}.disk_gib", (gib for gib in (512, 1024, 2048) if gib > pool.node_disk_gib))
-    variations = [sharing | disk for disk in disks for sharing in slices]
-    return [Option(each) for each in variations if each and not move] + [
-        other_size(pool.machine, machine, {f"{key}.vm_size": size} | move | each)
+    disks = choices(f"{key}.disk_gib", (gib for gib in (512, 2048) if gib > pool.node_disk_gib))
+    unshared = choices(f"{key}.time_slices", [1] if pool.time_slices > 1 else [])
+    return [Option(sharing | disk) for disk in disks for sharing in slices if (sharing or disk) and not move] + [
+        other_size(pool.machine, machine, {f"{key}.vm_size": size} | move | sharing | disk)
         for size, machine in MACHINES.items()
         if (size != pool.vm_size or move) and (machine.gpus or not pool.machine.gpus)
-        for each in variations
+        for disk, sharing in itertools.product(disks, unshared)
     ]
