@@ -152,7 +152,7 @@ class ImageProvider(_Provider):
     inputs = ("registry_id", "image")
 
     def make(self, props: Properties) -> Properties:
-        build_image(props["registry_id"], props["flavor"], props["image"], props.get("extras"))
+        build_image(props["registry_id"], props["device"], props["image"], props.get("extras"))
         return {}
 
 

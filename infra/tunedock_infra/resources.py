@@ -84,7 +84,7 @@ class Image(dynamic.Resource, module="tunedock", name="Image"):
         opts: pulumi.ResourceOptions,
         extras: str | None = None,
     ) -> None:
-        properties = {"flavor": flavor, "image": image, "registry_id": registry_id, "extras": extras}
+        properties = {"device": flavor, "image": image, "registry_id": registry_id, "extras": extras}
         super().__init__(providers.ImageProvider(), "training" if extras else flavor, properties, opts)
 
 

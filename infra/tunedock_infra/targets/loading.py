@@ -12,10 +12,10 @@ from tunedock_infra.stack.config.whole import StackConfig
 from tunedock_infra.stack.gpus import Gpus
 from tunedock_infra.stack.secrets import SECRETS
 from tunedock_infra.targets import aks, azureml, existing
-from tunedock_infra.targets.remedies import changed, remedy
 from tunedock_infra.workload.model import Model, load_model
 from tunedock_infra.workload.options import Changes, Option
 from tunedock_infra.workload.planning import Host, describe, obstacle, planned
+from tunedock_infra.workload.remedies import changed, remedy
 from tunedock_infra.workload.settings import Settings
 
 

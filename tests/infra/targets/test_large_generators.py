@@ -13,8 +13,8 @@ from tunedock.cli import build_parser
 from tunedock.errors import UserError
 from tunedock_infra.targets.aks.cost import monthly_dollars
 from tunedock_infra.targets.loading import describe_engines, parse_settings
-from tunedock_infra.targets.remedies import changed
 from tunedock_infra.workload import sizing
+from tunedock_infra.workload.remedies import changed
 from tunedock_infra.workload.serve_command import serve_arguments
 
 T4, FOUR_T4 = "Standard_NC4as_T4_v3", "Standard_NC64as_T4_v3"
