@@ -21,7 +21,7 @@ import uvloop
 
 from benchmarks.serving import servers
 from benchmarks.serving.encoders import read_texts
-from tunedock.memory import MIB, server_mib
+from tunedock.memory import MIB, held_bytes, server_mib
 from tunedock.release import Release
 from tunedock.tasks import get_task
 
@@ -95,7 +95,7 @@ def main() -> None:
     arguments = parser.parse_args()
     release, draw = Release.read(arguments.release), random.Random(0)
     kinds = get_task(release.task).generates, read_texts(arguments.tweets), read_texts(arguments.reviews)
-    limit = server_mib(4 * release.parameters, kv_cache_bytes=release.kv_cache_bytes)
+    limit = server_mib(held_bytes(release.parameters, release.stored_precision), kv_cache_bytes=release.kv_cache_bytes)
     with servers.tunedock(arguments.release, "--workers=1", "--threads=1", f"--memory-mib={limit}") as server:
         requests = (draw_request(draw, *kinds) for _ in itertools.count())
         found = uvloop.run(soak(server, requests, arguments.minutes * 60))

@@ -14,7 +14,8 @@ from safetensors.torch import load_file
 
 from tests.support.commands import TUNEDOCK, package, refusal, tunedock, wait_until, write_csv, write_recipe
 from tests.support.models import review_rows
-from tests.support.other_tasks import save_tiny_generator
+from tests.support.other_tasks import save_in_16_bits, save_tiny_generator, train_writer
+from tunedock import memory
 
 pytestmark = pytest.mark.distributed
 
@@ -168,3 +169,19 @@ def test_parallel_trials_are_logged_to_a_real_mlflow_server(alone, tmp_path, mon
         assert (logged.tags["mlflow.parentRunId"], logged.tags["outcome"]) == (whole.info.run_id, trial["outcome"])
         assert float(logged.params["training.learning_rate"]) == trial["settings"]["learning_rate"]
     assert "Cannot log to MLflow" in refusal(*arguments(alone, "other"))
+
+
+def test_zero3_divides_a_large_model_in_16_bits_and_keeps_its_precision(tmp_path, monkeypatch):
+    # Every process has to count the tiny model as large.
+    (tmp_path / "sitecustomize.py").write_text("from tunedock import memory\nmemory.LARGE_MODEL_WEIGHTS = 0\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    monkeypatch.setattr(memory, "LARGE_MODEL_WEIGHTS", 0)
+    base = save_in_16_bits(save_tiny_generator(tmp_path / "base", intermediate_size=2048))
+    training = {"method": "full", "steps": 4, "learning_rate": 0.001, "precision": "float32"}
+    scores = []
+    for strategy in ("single", "zero3"):
+        (folder := tmp_path / strategy).mkdir()
+        run = train_writer(folder, base, strategy=strategy, **training)
+        scores.append(json.loads((run / "run.json").read_text())["scores"]["perplexity"])
+    assert scores[0] == pytest.approx(scores[1], rel=0.02)
+    assert json.loads(package(run, tmp_path).read_text())["stored_precision"] == "bfloat16"

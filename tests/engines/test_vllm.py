@@ -2,19 +2,21 @@
 
 import json
 import re
+import shutil
 import subprocess
 import zipfile
 from pathlib import Path
 
 import psutil
 import pytest
-from safetensors.torch import load, save
+from safetensors.torch import load_file, save_file
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from tests.support.commands import archive_of, edited_archive, package, release_with, wait_until
 from tests.support.other_tasks import train_writer
 from tests.support.servers import is_running, started
 from tunedock import engines
+from tunedock.engines import VLLM_VARIABLE
 from tunedock_serving.vllm.choice import find_vllm
 from tunedock_serving.vllm.probes import TOLERANCES
 from tunedock_training.runs.opening import open_predictor
@@ -39,12 +41,28 @@ def in_format_2(release, folder):
     return release_with(release, edited_archive(release, {"tunedock.json": json.dumps(manifest)}), folder)
 
 
-def test_an_earlier_archive_is_split_over_two_processes_and_a_dead_engine_ends_serve(adapter_run, tmp_path):
-    release = in_format_2(package(adapter_run, tmp_path), tmp_path / "earlier")
+def assert_one_wrong_matrix_fails_every_tolerance(socket, base, folder):
+    """Another server finds this vLLM behind its socket, and so gets other weights than its probes were recorded on."""
+    weights = load_file(shutil.copytree(base, folder / "other") / "model.safetensors")
+    weights["model.layers.1.mlp.up_proj.weight"] = weights["model.layers.0.mlp.up_proj.weight"].clone()
+    save_file(weights, folder / "other" / "model.safetensors", {"format": "pt"})
+    (link := folder / "vllm").write_text(f'#!/bin/sh\nln -s {socket} "$TMPDIR/vllm" && exec sleep 600\n')
+    link.chmod(0o755)
+    with started(
+        "serve", package(folder / "other", folder), *OPTIONS, environment={VLLM_VARIABLE: str(link)}
+    ) as server:
+        wait_until(lambda: server.status("/readyz") == 200 or server.process.poll() is not None)
+        assert server.process.poll() == 1
+        assert float(re.search(r"fails its probes on vLLM.* by (\S+),", server.log())[1]) > max(TOLERANCES.values())
+
+
+def test_an_earlier_archive_is_split_over_two_processes_and_a_dead_engine_ends_serve(writer_base, tmp_path):
+    release = in_format_2(package(writer_base, tmp_path, "--name=writer"), tmp_path / "earlier")
     with started("serve", release, *OPTIONS, "--gpus=2") as server:
         assert_answers_as_embedded(server, release)
         children = psutil.Process(server.process.pid).children(recursive=True)
         assert sum("Worker" in child.name() for child in children) == 2
+        assert_one_wrong_matrix_fails_every_tolerance(Path(children[0].cwd(), "vllm"), writer_base, tmp_path)
         stream = server.openai().completions.create(model="any", prompt="a", max_tokens=2000, stream=True)
         next(child for child in children if "Engine" in child.name()).kill()
         with pytest.raises(Exception, match="Send the request again"):
@@ -63,17 +81,6 @@ def test_qlora_is_served_as_it_was_trained_and_killing_the_gateway_leaves_nothin
         server.process.kill()
         wait_until(lambda: not any(map(is_running, children)))
     assert not list(scratch.glob("tunedock-*"))
-
-
-def test_one_wrong_matrix_fails_the_probes_of_every_precision(adapter_run, tmp_path):
-    release, name = package(adapter_run, tmp_path), "model/model.safetensors"
-    weights = load(zipfile.ZipFile(archive_of(release)).read(name))
-    weights["model.layers.1.mlp.up_proj.weight"] = weights["model.layers.0.mlp.up_proj.weight"].clone()
-    wrong = release_with(release, edited_archive(release, {name: save(weights, {"format": "pt"})}), tmp_path / "wrong")
-    with started("serve", wrong, *OPTIONS) as server:
-        wait_until(lambda: server.status("/readyz") == 200 or server.process.poll() is not None, 400)
-        assert server.process.poll() == 1
-        assert float(re.search(r"fails its probes on vLLM.* by (\S+),", server.log())[1]) > max(TOLERANCES.values())
 
 
 def test_the_lists_of_architectures_are_this_vllms():

@@ -95,11 +95,12 @@ class Child:
 
 @contextlib.asynccontextmanager
 async def started(command: Sequence[str], scratch: Path, environment: dict[str, str]) -> AsyncIterator[Child]:
+    tether, held = os.pipe()
     process = await asyncio.create_subprocess_exec(
         *("sh", "-c", _TETHERED, scratch, *command),
         cwd=scratch,
         env=environment,
-        stdin=asyncio.subprocess.PIPE,
+        stdin=tether,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.STDOUT,
         limit=2**24,
@@ -112,6 +113,8 @@ async def started(command: Sequence[str], scratch: Path, environment: dict[str, 
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+        os.close(tether)
+        os.close(held)
         await child.ended()
         child.reading.cancel()
 
