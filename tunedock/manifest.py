@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from tunedock.recipe import Layout
+from tunedock.recipe.generation import Sampling
 from tunedock.schema import Digest, Name, Schema, Stored
 from tunedock.tasks import TaskName, get_task
 
@@ -72,6 +73,9 @@ class Generation(Schema):
     """Whether it was trained on reasoning, and so the chat template is asked for thinking."""
     logits_processors: dict[str, Any] = {}
     """The keys of a published model's generation_config.json that change which token is likeliest."""
+    answer_schema: dict[str, Any] | None = None
+    """The JSON Schema that its answers fit, unless a request gives another format."""
+    sampling: Sampling = Sampling()
     four_bit: bool = False
     """Whether the adapter was trained on, and so belongs with, the base model's NF4 weights."""
 

@@ -46,7 +46,7 @@ class Schema(BaseModel):
     @classmethod
     def _explain_unknown_keys(cls, values: Any) -> Any:
         if isinstance(values, dict):
-            known = list(cls.model_fields)
+            known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in values:
                 if key not in known:
                     close = difflib.get_close_matches(str(key).strip().lower(), known, n=1)

@@ -80,7 +80,18 @@ class Query:
 
 def add_delta(answer: Result, delta: Result) -> None:
     """Extends a generator's answer by its next delta."""
-    answer |= delta | {"text": answer["text"] + delta["text"]}
+    for key, value in delta.items():
+        if key == "tool_calls":
+            calls = answer.setdefault(key, [])
+            for piece in value:
+                if calls and calls[-1]["index"] == piece["index"]:
+                    calls[-1]["arguments"] += piece["arguments"]
+                else:
+                    calls.append(dict(piece))
+        elif key in ("text", "reasoning", "logprobs") and key in answer:
+            answer[key] += value
+        else:
+            answer[key] = value
 
 
 def raise_failure(results: list[Result]) -> None:

@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import time
 import traceback
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,6 +22,9 @@ from tunedock_serving.protocol import Options, RequestError, Result, encode
 if TYPE_CHECKING:
     from tunedock_serving.predictors import Predictor
     from tunedock_serving.predictors.generation import Generator
+
+# The passes of this long go back to the gateway together. A new request waits as long to join them.
+_HOP_SECONDS = 0.02
 
 logger = logging.getLogger(__name__)
 
@@ -88,23 +92,29 @@ class Worker:
                 return [_failure(error)]
         return [result for text in texts for result in self._predict([text], options)]
 
-    def step(self, keep: list[str], new: dict[str, Options]) -> dict[str, Result]:
-        """A generator's next delta of each answer. Answers that are not in `keep` have lost their callers."""
+    def step(self, keep: list[str], new: dict[str, Options]) -> dict[str, list[Result]]:
+        """A generator's next deltas of each answer. Answers that are not in `keep` have lost their callers."""
         generator = cast("Generator", self.predictor)
         scheduler = generator.scheduler
         scheduler.requests = {key: each for key, each in scheduler.requests.items() if key in keep}
         lost = RequestError(503, "The model's worker was restarted. Send the request again.").as_result()
-        deltas = {key: lost for key in keep if key not in scheduler.requests and key not in new}
+        deltas = {key: [lost] for key in keep if key not in scheduler.requests and key not in new}
         for key, request in new.items():
             try:
                 scheduler.requests[key] = generator.new_request(**request)
             except Exception as error:
-                deltas[key] = _failure(error)
+                deltas[key] = [_failure(error)]
+        deadline, running = time.monotonic() + _HOP_SECONDS, len(scheduler.requests)
         try:
-            return deltas | scheduler.step()
+            # A first token and a last one go back at once.
+            while True:
+                for key, more in scheduler.step().items():
+                    deltas.setdefault(key, []).extend(more)
+                if new or not 0 < running == len(scheduler.requests) or time.monotonic() > deadline:
+                    return deltas
         except Exception as error:
             self.check()
-            return dict.fromkeys(keep, _failure(error)) | deltas
+            return deltas | {key: [*deltas.get(key, []), _failure(error)] for key in scheduler.requests}
 
 
 def _failure(error: Exception) -> Result:

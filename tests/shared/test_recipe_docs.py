@@ -22,7 +22,7 @@ def table_rows(model, prefix=""):
             unset = field.default in (None, {}, [])
             default = "required" if field.is_required() else "" if unset else f"`{json.dumps(field.default)}`"
             meaning = " ".join(field.description.split()).replace("|", "\\|")
-            yield f"| `{prefix}{name}` | {default.replace(chr(34), '')} | {meaning} |\n"
+            yield f"| `{prefix}{field.alias or name}` | {default.replace(chr(34), '')} | {meaning} |\n"
 
 
 def current_page():

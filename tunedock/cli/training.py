@@ -18,7 +18,6 @@ from tunedock.cli.parts import (
     task_argument,
 )
 from tunedock.tasks import DEFAULT_TASK
-from tunedock.tasks.classification import Classification
 
 
 def add_commands(commands: Commands) -> None:
@@ -39,9 +38,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--max-tokens", type=int, metavar="N", help="the longest answer of a generator")
 
     parser = commands.add(compare, _two_models, _file, layout_arguments, json_argument)
-    parser.add_argument(
-        "--score", choices=list(Classification.scores), default="macro_f1", help="what decides (%(default)s)"
-    )
+    parser.add_argument("--score", help="what decides (default: macro_f1 for classifiers, and the task's main score)")
     parser.add_argument("--out", type=Path, help="a new .csv or .jsonl file for all the rows that changed")
 
 

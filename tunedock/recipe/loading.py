@@ -70,7 +70,12 @@ def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
 
     data = recipe.data.model_copy(update={role: locate_data(source) for role, source in recipe.data.files().items()})
     folder = locate(recipe.base_model)
-    return recipe.model_copy(update={"data": data, "base_model": str(folder) if folder.is_dir() else recipe.base_model})
+    schema = recipe.generation.schema_file
+    located = {
+        "data": data,
+        "generation": recipe.generation.model_copy(update={"schema_file": schema and locate(schema)}),
+    }
+    return recipe.model_copy(update=located | {"base_model": str(folder) if folder.is_dir() else recipe.base_model})
 
 
 def _apply(override: str, values: dict[str, Any]) -> None:

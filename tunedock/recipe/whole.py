@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from tunedock.recipe.data import Data
+from tunedock.recipe.generation import GenerationDefaults
 from tunedock.recipe.training import Range, Search, Training
 from tunedock.schema import Name, Schema
 from tunedock.tasks import BUILT_IN, TaskName, all_tasks, get_task
@@ -35,6 +36,7 @@ class Recipe(Schema):
     """A branch, tag or commit of `base_model` on the hub. The run records the commit that it got."""
     data: Data
     prompts: Prompts = Prompts()
+    generation: GenerationDefaults = GenerationDefaults()
     training: Training = Training()
     search: Search = Search()
     abstain: Abstain = Abstain()

@@ -14,9 +14,15 @@ class Generation(TaskSpec):
     data_class = "tunedock_training.tasks.generation.data:GenerationData"
     training_class = "tunedock_training.tasks.generation.task:Generation"
     predictor_class = "tunedock_serving.predictors.generation:Generator"
-    keys = ("data.prompt", "data.answer", "data.messages")
+    keys = ("data.prompt", "data.answer", "data.messages", "generation")
     methods = ("qlora",)
-    scores = {"perplexity": Score.error("Perplexity")}
+    scores = {
+        "perplexity": Score.error("Perplexity"),
+        "exact_match": Score("Exact match"),
+        "valid_json": Score("Valid JSON"),
+        "field_f1": Score("Field F1"),
+        "chrf": Score("chrF"),
+    }
     generates = True
     max_length = 1024
     sample_request = {"input": "The movie was", "max_token_number": 10}

@@ -44,6 +44,8 @@ def bundle_recipe(recipe: Recipe, command: Command) -> Bundle:
     values = recipe.model_dump(mode="json", exclude_unset=True)
     for role, source in recipe.data.files().items():
         values["data"][role] = _add_data(files, f"inputs/{role}", source)
+    if schema := recipe.generation.schema_file:
+        values["generation"]["schema"] = _add_data(files, "inputs/schema", schema)
     if (folder := Path(recipe.base_model)).is_dir():
         values["base_model"] = _add_model(files, folder)
     files["recipe.yaml"] = yaml.safe_dump(values).encode()

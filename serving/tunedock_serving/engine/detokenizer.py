@@ -1,8 +1,9 @@
-"""Turning generated tokens into text, one at a time, up to any stop string."""
+"""Turning generated tokens into text, one at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from llguidance import LLTokenizer
 from tokenizers.decoders import DecodeStream
 
 DECODED_CONTEXT = 4
@@ -10,25 +11,34 @@ DECODED_CONTEXT = 4
 
 
 class Detokenizer:
-    def __init__(self, tokenizer: Any, prompt: list[int], stop: Sequence[str] = (), spaces: int = 0) -> None:
-        """Up to `spaces` at the answer's start are left out."""
-        self._tokenizer, self._stop, self._spaces = tokenizer.backend_tokenizer, stop, spaces
-        self._stream = DecodeStream(prompt[-DECODED_CONTEXT:], skip_special_tokens=True)
-        self.held = ""
-        """Text that may yet become a stop string."""
+    def __init__(
+        self, tokenizer: Any, prompt: list[int], markers: Mapping[int, str], spaces: int, vocabulary: LLTokenizer | None
+    ) -> None:
+        """Special tokens are left out, but for the `markers`, and so are up to `spaces` at the answer's start."""
+        self._tokenizer, self._markers, self._spaces = tokenizer.backend_tokenizer, markers, spaces
+        self._stream, self._vocabulary = DecodeStream(prompt[-DECODED_CONTEXT:], skip_special_tokens=True), vocabulary
 
-    def step(self, token: int) -> tuple[str, bool]:
-        """The text that can now be sent, and whether a stop string was found."""
-        self.held += self._stream.step(self._tokenizer, token) or ""
-        while self._spaces and self.held:
-            self._spaces = self._spaces - 1 if self.held[0] == " " else 0
-            self.held = self.held.removeprefix(" ")
-        text, self.held, stopped = split_at_stop(self.held, self._stop)
-        return text, stopped
+    def step(self, token: int) -> str:
+        text: str = (self._stream.step(self._tokenizer, token) or "") + self._markers.get(token, "")
+        while self._spaces and text:
+            self._spaces = self._spaces - 1 if text[0] == " " else 0
+            text = text.removeprefix(" ")
+        return text
+
+    def describe(self, token: int, logprob: float) -> dict[str, Any]:
+        """As OpenAI does. A token may be only some of a character's bytes."""
+        known = self._vocabulary
+        if known and token < known.vocab_size and not known.is_special_token(token):
+            content = known.decode_bytes([token])
+        else:
+            content = self._tokenizer.decode([token], skip_special_tokens=False).encode()
+        return {"token": content.decode(errors="replace"), "bytes": list(content), "logprob": max(logprob, -9999)}
 
 
 def split_at_stop(text: str, stops: Sequence[str]) -> tuple[str, str, bool]:
     """What can be sent, what may yet become a stop string, and whether one was found."""
+    if not stops:
+        return text, "", False
     if found := [at for stop in stops if (at := text.find(stop)) >= 0]:
         return text[: min(found)], "", True
     at = next((at for at in range(len(text)) if any(stop.startswith(text[at:]) for stop in stops)), len(text))

@@ -88,6 +88,10 @@ def values_per_token(config: Any) -> int:
     return int(2 * config.num_hidden_layers * heads * width)
 
 
+def token_bytes(model: Any) -> int:
+    return int(values_per_token(model.config) * model.dtype.itemsize)
+
+
 def token_budget(model: Any, limits: Limits) -> int:
     """How many tokens the caches of all requests may hold together."""
     if model.device.type == "cuda":
@@ -99,7 +103,7 @@ def token_budget(model: Any, limits: Limits) -> int:
         room = kv_cache_room(limit, _held_bytes(model))
     else:
         room = this_machine().memory // 2
-    blocks = room // (values_per_token(model.config) * model.dtype.itemsize * BLOCK_TOKENS)
+    blocks = room // (token_bytes(model) * BLOCK_TOKENS)
     return max(1, int(blocks)) * BLOCK_TOKENS
 
 

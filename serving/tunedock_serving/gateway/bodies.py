@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tunedock_serving.protocol import MAX_TEXT_CHARACTERS, RequestError
 
@@ -19,6 +19,10 @@ Stops = Annotated[
 Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
 Share = Annotated[float, Field(ge=0, le=1)]
+# Clients write 0 or -1 for no limit.
+TopK = Annotated[int, Field(ge=-1, lt=2**31), AfterValidator(lambda count: max(count, 0))]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+RepetitionPenalty = Annotated[float, Field(ge=0.01, le=100)]
 
 
 class Body(BaseModel):
@@ -41,4 +45,4 @@ class Body(BaseModel):
         cause = (
             "this server does not support it; leave it out" if problem["type"] == "extra_forbidden" else problem["msg"]
         )
-        raise RequestError(400, f"{place}: {cause}.")
+        raise RequestError(400, f"{place}: {cause.removeprefix('Value error, ')}.".removeprefix("'': "))

@@ -11,7 +11,7 @@ from tunedock_serving.protocol import RequestError, Result, raise_failure
 # Tokenizing their prompts holds up the requests that are decoding.
 _NEW_PER_STEP = 32
 
-Step = Callable[..., Awaitable[dict[str, Result]]]
+Step = Callable[..., Awaitable[dict[str, list[Result]]]]
 """Calls `Worker.step`."""
 
 
@@ -48,9 +48,9 @@ class EmbeddedEngine:
             try:
                 deltas = await self._step(keep=keys, new=new)
             except RequestError as error:
-                deltas = dict.fromkeys(keys, error.as_result())
-            for key, delta in deltas.items():
-                if key in self._running:
+                deltas = {key: [error.as_result()] for key in keys}
+            for key in deltas.keys() & self._running.keys():
+                for delta in deltas[key]:
                     self._running[key].put_nowait(delta)
-                    if "finish_reason" in delta or "error" in delta:
-                        del self._running[key]
+                if deltas[key][-1].keys() & {"finish_reason", "error"}:
+                    del self._running[key]

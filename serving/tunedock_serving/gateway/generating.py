@@ -5,17 +5,18 @@ import contextlib
 import secrets
 import time
 from collections.abc import AsyncGenerator, Callable
+from functools import partial
 from typing import Any, cast
 
 from aiohttp import web
 
 from tunedock.manifest import Manifest
 from tunedock_serving.gateway import huggingface, openai
+from tunedock_serving.gateway.choices import chat_choice, completion_choice
 from tunedock_serving.gateway.engine import GenerationEngine, GenerationRequest
 from tunedock_serving.gateway.http import Call, Route, json_response
 from tunedock_serving.protocol import (
     DEFAULT_NEW_TOKENS,
-    MAX_TEXT_CHARACTERS,
     Query,
     RequestError,
     Result,
@@ -27,11 +28,9 @@ from tunedock_serving.protocol import (
 
 # A list of prompts takes at most this many places at once, so that others can still join.
 _PLACES = 16
-_COMPLETION_TOKENS = 16
-_BYTES_PER_TOKEN = 16
+_BYTES_PER_TOKEN, _BYTES_PER_LOGPROB = 16, 500
 
-_Choice = Callable[[str, bool], dict[str, Any]]
-"""From a text, and whether it is the first of its choice, to the keys that hold it."""
+_Choice = Callable[[Result, int | None], dict[str, Any]]
 
 
 class GenerationRoutes:
@@ -49,32 +48,20 @@ class GenerationRoutes:
 
     async def _complete(self, call: Call) -> web.StreamResponse:
         asked = openai.Completions.read(load_json(call.body))
-        requests = asked.requests([{"prompt": text} for text in asked.prompt], asked.max_tokens or _COMPLETION_TOKENS)
-        return await self._respond(call, asked, requests, "text_completion", lambda text, _: {"text": text})
+        return await self._respond(call, asked, asked.requests(), "text_completion", completion_choice)
 
     async def _chat(self, call: Call) -> web.StreamResponse:
         asked = openai.Chat.read(load_json(call.body))
-        if sum(len(message.content) for message in asked.messages) > MAX_TEXT_CHARACTERS:
-            raise RequestError(400, "The messages are far past the model's context window. Shorten them.")
-        requests = asked.requests(
-            [asked.model_dump(include={"messages"})], asked.max_completion_tokens or asked.max_tokens
-        )
-
-        def choice(text: str, first: bool) -> dict[str, Any]:
-            return {
-                "delta" if asked.stream else "message": {**({"role": "assistant"} if first else {}), "content": text}
-            }
-
         kind = "chat.completion.chunk" if asked.stream else "chat.completion"
-        return await self._respond(call, asked, requests, kind, choice)
+        return await self._respond(call, asked, asked.requests(), kind, partial(chat_choice, streamed=asked.stream))
 
     async def _respond(
         self, call: Call, asked: openai.Sampling, requests: list[dict[str, Any]], kind: str, choice: _Choice
     ) -> web.StreamResponse:
         head = {"id": f"cmpl-{secrets.token_hex(12)}", "object": kind, "created": int(time.time()), "model": self._name}
 
-        def describe(index: int, delta: Result, first: bool = True) -> dict[str, Any]:
-            return {"index": index, **choice(delta["text"], first), "finish_reason": delta.get("finish_reason")}
+        def describe(index: int, delta: Result, before: int | None = None) -> dict[str, Any]:
+            return {"index": index, **choice(delta, before), "finish_reason": delta.get("finish_reason")}
 
         if not asked.stream:
             results = await self._whole(call, requests)
@@ -83,11 +70,12 @@ class GenerationRoutes:
 
         async def events() -> AsyncGenerator[bytes]:
             latest: dict[int, Result] = {}
+            sent: dict[int, int] = {}
             async with contextlib.aclosing(self._deltas(requests)) as deltas:
                 async for index, delta in deltas:
-                    if delta["text"] or "finish_reason" in delta or index not in latest:
-                        yield encode(head | {"choices": [describe(index, delta, index not in latest)]})
-                    latest[index] = delta
+                    if any(delta.values()) or index not in sent:
+                        yield encode(head | {"choices": [describe(index, delta, sent.get(index))]})
+                    latest[index], sent[index] = delta, sent.get(index, 0) + len(delta["text"])
             if asked.stream_options.include_usage:
                 yield encode(head | {"choices": [], "usage": _usage([latest[at] for at in sorted(latest)], asked.n)})
             yield b"[DONE]"
@@ -109,13 +97,16 @@ class GenerationRoutes:
         return await call.stream(events())
 
     async def _whole(self, call: Call, requests: list[dict[str, Any]]) -> list[Result]:
-        longest = (min(each["max_tokens"] or DEFAULT_NEW_TOKENS, self._manifest.max_length) for each in requests)
-        await call.reserve_answer(_BYTES_PER_TOKEN * sum(longest))
+        await call.reserve_answer(sum(map(self._most_bytes, requests)))
         results: list[Result] = [{"text": ""} for _ in requests]
         async with contextlib.aclosing(self._deltas(requests)) as deltas:
             async for index, delta in deltas:
                 add_delta(results[index], delta)
         return results
+
+    def _most_bytes(self, request: dict[str, Any]) -> int:
+        tokens = min(request.get("max_tokens") or DEFAULT_NEW_TOKENS, self._manifest.max_length)
+        return int(tokens * (_BYTES_PER_TOKEN + _BYTES_PER_LOGPROB * (request.get("logprobs", -1) + 1)))
 
     async def _deltas(self, requests: list[dict[str, Any]]) -> AsyncGenerator[tuple[int, Result]]:
         """The deltas of several answers as they come, each with its answer's position."""

@@ -4,7 +4,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
-from tunedock_serving.gateway.bodies import Body, Seed, Share, Stops, Temperature, Text, listed
+from tunedock_serving.gateway.bodies import (
+    Body,
+    Penalty,
+    RepetitionPenalty,
+    Seed,
+    Share,
+    Stops,
+    Temperature,
+    Text,
+    TopK,
+    listed,
+)
 from tunedock_serving.protocol import parse_texts
 
 _NEW_TOKENS = 100
@@ -46,6 +57,9 @@ class _Sampling(Body):
     do_sample: bool = False
     temperature: Temperature | None = None
     top_p: Share | None = None
+    top_k: TopK | None = None
+    repetition_penalty: RepetitionPenalty | None = None
+    frequency_penalty: Penalty | None = None
     seed: Seed | None = None
     stop: Stops = []
     return_full_text: bool = False
@@ -62,14 +76,15 @@ class Generation(Body):
     stream: bool = False
 
     def request(self) -> dict[str, Any]:
-        """It is greedy unless a setting asks for sampling."""
+        """It has the model's defaults, unless a setting asks for sampling."""
         asked = self.parameters
-        usual = 1 if asked.do_sample or asked.top_p is not None else 0
+        samples = asked.do_sample or asked.top_p is not None or asked.top_k is not None
+        passed = {"temperature", "top_p", "top_k", "repetition_penalty", "frequency_penalty", "seed", "stop"}
         return {
             "prompt": self.inputs,
             "max_tokens": asked.max_new_tokens,
-            "temperature": usual if asked.temperature is None else asked.temperature,
-            **asked.model_dump(include={"top_p", "seed", "stop"}, exclude_none=True),
+            **({"temperature": 1} if samples else {}),
+            **asked.model_dump(include=passed, exclude_none=True),
         }
 
     def answer(self, result: dict[str, Any]) -> dict[str, Any]:

@@ -14,16 +14,18 @@ from tunedock.manifest import Generation, Manifest, Precision
 from tunedock.release import GeneratorFacts
 from tunedock_serving.archive import BASE_FOLDER
 from tunedock_serving.engine.decoder import Decoder, attention_window
+from tunedock_serving.engine.drafting import Drafter, word_keys
 from tunedock_serving.engine.grouping import group_by_length
 from tunedock_serving.engine.kv_cache import KVCache, head_counts, values_per_token
 from tunedock_serving.engine.linears import has_kernels, speed_up_linears
+from tunedock_serving.engine.lora import apply_adapter, merge_adapter
+from tunedock_serving.engine.prefix_cache import Ids
 from tunedock_serving.engine.request import Request
 from tunedock_serving.engine.sampling import Sampler
 from tunedock_serving.engine.scheduler import Scheduler
 from tunedock_serving.engine.stored_weights import is_large, streamed_bytes
 from tunedock_serving.limits import Limits
 from tunedock_serving.patches import set_4bit_compute_dtype
-from tunedock_serving.engine.lora import apply_adapter, merge_adapter
 from tunedock_serving.predictors.base import PROBE_TEXTS, FastPath, Outputs, Predictor
 from tunedock_serving.predictors.chat import Chat
 from tunedock_serving.predictors.intake import Intake
@@ -46,7 +48,7 @@ FOUR_BIT_TOLERANCE = 0.05
 class Generator(Predictor):
     def build(self, model: Model, fast: FastPath | None) -> None:
         self.module, self.settings = model.module, cast(Generation, model.manifest.generation)
-        self.intake = Intake(self.tokenizer, self.manifest, self.module.generation_config)
+        self.intake = Intake(self.tokenizer, self.manifest, self.module.generation_config, _logits(self.module))
         self.prompts = self.intake.prompts
         if self.settings.four_bit:
             self.tolerance = FOUR_BIT_TOLERANCE
@@ -141,6 +143,7 @@ class Generator(Predictor):
                 "model with --engine vllm --gpus N."
             )
         self.scheduler = Scheduler(self.module, self.decoder, limits)
+        _ = self.intake.grammars.vocabulary, self._word_keys
 
     @classmethod
     def release_facts(cls, model: Model, folder: Path) -> dict[str, Any]:
@@ -155,26 +158,38 @@ class Generator(Predictor):
             ),
         }
 
+    @cached_property
+    def _word_keys(self) -> Ids:
+        return word_keys(self.tokenizer, _logits(self.module))
+
     def new_request(self, **asked: Any) -> Request:
-        output, sampling = self.intake.open(self.scheduler.cache_tokens, **asked)
-        processors = build_processors(self.settings.logits_processors, len(output.prompt), output.end_ids)
-        return Request(output, processors, Sampler(**sampling))
+        output, params = self.intake.open(self.scheduler.cache_tokens, **asked)
+        sampler = Sampler(params, build_processors(params.processors, len(output.prompt), output.end_ids))
+        return Request(output, sampler, Drafter(self._word_keys, expects_copies=output.constraint is not None))
 
     def predict(self, texts: Sequence[str | Chat], **options: Any) -> list[Result]:
-        results: list[Result] = [{"text": ""} for _ in texts]
-        scheduler, waiting = self.scheduler, list(enumerate(texts))[::-1]
+        return self.generate([{"input" if isinstance(text, str) else "messages": text} | options for text in texts])
+
+    def generate(self, requests: Sequence[dict[str, Any]]) -> list[Result]:
+        """Each is a `GenerationRequest`."""
+        results: list[Result] = [{"text": ""} for _ in requests]
+        scheduler, waiting = self.scheduler, list(enumerate(requests))[::-1]
         scheduler.requests.clear()
         while waiting or scheduler.requests:
             while waiting and len(scheduler.requests) < _AT_ONCE:
-                at, text = waiting.pop()
+                at, asked = waiting.pop()
                 try:
-                    asked: Any = {"input" if isinstance(text, str) else "messages": text}
-                    scheduler.requests[at] = self.new_request(**asked, **options)
+                    scheduler.requests[at] = self.new_request(**asked)
                 except RequestError as error:
                     results[at] |= error.as_result()
-            for at, delta in scheduler.step().items():
-                add_delta(results[at], delta)
+            for at, deltas in scheduler.step().items():
+                for delta in deltas:
+                    add_delta(results[at], delta)
         return results
+
+
+def _logits(module: Any) -> int:
+    return int(module.config.get_text_config().vocab_size)
 
 
 def _in_int8(module: Any, window: int) -> Decoder:

@@ -43,7 +43,9 @@ class Vllm:
         self.session = aiohttp.ClientSession(
             "http://vllm", connector=connector, timeout=aiohttp.ClientTimeout(), read_bufsize=2**20
         )
-        intake = Intake(load_tokenizer(launch.tokenizer), self._manifest, _generation_config(launch.weights))
+        logits = load_config(launch.weights).get_text_config().vocab_size
+        intake = Intake(load_tokenizer(launch.tokenizer), self._manifest, _generation_config(launch.weights), logits)
+        _ = intake.grammars.vocabulary
         self._engine = VllmEngine(
             self.session, intake, self._manifest, options.max_wait_seconds, metrics.batch_size.observe
         )

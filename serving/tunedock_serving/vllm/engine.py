@@ -5,22 +5,26 @@ import re
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any, cast
 
 import aiohttp
 from pydantic_core import from_json
 
-from tunedock.manifest import Generation, Manifest
+from tunedock.manifest import Manifest
 from tunedock_serving.engine.output import Output
 from tunedock_serving.gateway.engine import Delta, GenerationRequest
 from tunedock_serving.predictors.intake import Intake
 from tunedock_serving.protocol import BUSY, RequestError, encode
+from tunedock_serving.structured.schemas import refusal
+from tunedock_serving.vllm.bodies import completion_body, tokens_of
 from tunedock_serving.vllm.process import ADAPTER, BASE
 
 _JSON = {"Content-Type": "application/json"}
 _STOPPED = "The model's engine stopped before it answered. Send the request again."
 # Tokenizing more than this would hold up other callers' tokens.
 _INLINE_BYTES = 2000
+_GRAMMAR_POLL_SECONDS = 0.002
 
 
 class VllmEngine:
@@ -46,38 +50,22 @@ class VllmEngine:
         return time.monotonic() - self._progress if self._waiting or self._decoding else 0
 
     async def generate(self, request: GenerationRequest) -> AsyncGenerator[Delta]:
-        opening: Any = lambda: self.intake.open(self._manifest.max_length, **request)  # noqa: E731
-        output, sampling = opening() if len(encode(request)) < _INLINE_BYTES else await asyncio.to_thread(opening)
-        async with aclosing(self._choices(output, self._body(output, **sampling))) as choices:
+        opening = partial(self.intake.open, self._manifest.max_length, **request)
+        output, params = opening() if len(encode(request)) < _INLINE_BYTES else await asyncio.to_thread(opening)
+        # It gets only grammars that have compiled here, and `output` follows each token with the same grammar.
+        while output.constraint and not output.constraint.is_ready():  # noqa: ASYNC110
+            await asyncio.sleep(_GRAMMAR_POLL_SECONDS)
+        async with aclosing(self._choices(output, completion_body(output, params))) as choices:
             async for choice in choices:
-                for token in choice["token_ids"]:
-                    yield cast(Delta, delta := output.add(token))
+                for token, logprobs in tokens_of(choice, params):
+                    yield cast(Delta, delta := output.add(token, logprobs))
                     if "finish_reason" in delta:
                         return
-                if reason := choice["finish_reason"]:
-                    if reason not in ("stop", "length"):
-                        break
-                    yield cast(Delta, output.finish(reason))
+                if choice["finish_reason"] in ("stop", "length"):
+                    reason = "length" if output.constraint else choice["finish_reason"]
+                    yield cast(Delta, output.finish({"text": ""}, reason))
                     return
         raise RequestError(503, _STOPPED)
-
-    def _body(
-        self, output: Output, temperature: float = 0, top_p: float = 1, seed: int | None = None
-    ) -> dict[str, Any]:
-        own = cast(Generation, self._manifest.generation).logits_processors
-        fewest = max(own.get("min_new_tokens", 0), own.get("min_length", 0) - len(output.prompt), 0)
-        return {
-            "prompt": output.prompt,
-            "max_tokens": output.max_tokens,
-            "min_tokens": min(fewest, output.max_tokens),
-            "stop_token_ids": sorted(output.end_ids),
-            "repetition_penalty": own.get("repetition_penalty", 1),
-            "temperature": temperature if top_p else 0,
-            "top_p": top_p or 1,
-            "seed": None if seed is None else seed % 2**63,
-            "stream": True,
-            "return_token_ids": True,
-        }
 
     async def _choices(self, output: Output, body: dict[str, Any]) -> AsyncGenerator[dict[str, Any]]:
         """Closing the connection is what aborts a request."""
@@ -132,6 +120,8 @@ class VllmEngine:
         if response.status != 200:
             response.close()
             # Its message could quote the request.
+            if response.status == 400 and "structured_outputs" in body:
+                raise refusal("vLLM refuses it")
             raise RequestError(503 if response.status >= 500 else 500, f"vLLM answered {response.status}.")
         return response
 

@@ -46,6 +46,7 @@ class Launch:
             "distributed-executor-backend": "mp" if options.gpus > 1 else "uni",
             # Or it would take sampling defaults from the model's files.
             "generation-config": "vllm",
+            "structured-outputs-config.backend": "guidance",
             "uvicorn-log-level": "warning",
         }
         if self.on_gpu:

@@ -38,7 +38,7 @@ def train_recipe(recipe: Recipe, out: Path | None, *, search: bool = False) -> R
     run = choose_run(recipe.name, fingerprint, out)
     if run.finished():
         print(f"{run.folder} was already trained with this recipe and data.", file=sys.stderr)
-        _record_minimum(run, recipe)
+        _record_changes(run, recipe)
     else:
         # Everything that can be refused is tried before the folder is claimed, so a corrected recipe can use it.
         training = bench.settle(recipe.training, devices.device_count(recipe.training))
@@ -90,12 +90,19 @@ def _pinned(bench: Workbench, training: Training, run: Run) -> Recipe:
     return recipe.model_copy(update={"training": training, "revision": revision})
 
 
-def _record_minimum(run: Run, recipe: Recipe) -> None:
-    """The minimum score has no effect on the weights, so changing it needs no new run."""
+def _record_changes(run: Run, recipe: Recipe) -> None:
+    """The minimum score and the sampling defaults have no effect on the weights, so changing them needs no new run."""
     record = run.record()
+    manifest, changes = record.manifest, dict[str, object]()
     if record.recipe.get("minimum_score", {}) != recipe.minimum_score:
-        changed = record.recipe | {"minimum_score": recipe.minimum_score}
-        record.model_copy(update={"recipe": changed}).write(run.record_file)
+        changes["minimum_score"] = recipe.minimum_score
+    if manifest.generation and manifest.generation.sampling != (sampling := recipe.generation.sampling):
+        changes["generation"] = recipe.generation.model_dump(mode="json")
+        manifest = manifest.model_copy(
+            update={"generation": manifest.generation.model_copy(update={"sampling": sampling})}
+        )
+    if changes:
+        record.model_copy(update={"recipe": record.recipe | changes, "manifest": manifest}).write(run.record_file)
 
 
 def _fingerprint(bench: Workbench, data_digests: dict[str, str], search: bool) -> str:
@@ -109,6 +116,7 @@ def _fingerprint(bench: Workbench, data_digests: dict[str, str], search: bool) -
             "revision": True,
             "minimum_score": True,
             "search": True,
+            "generation": True,
             "data": {"train", "validation", "test"},
             "training": {"checkpoint_seconds", "gradient_checkpointing"},
         },

@@ -1,6 +1,9 @@
 """How much of the difference between two models is the luck of the rows."""
 
+from collections.abc import Callable
+
 import numpy as np
+from numpy.typing import NDArray
 
 from tunedock_training.evidence.metrics import Marks, Tally
 
@@ -25,4 +28,21 @@ def difference_intervals(truth: Marks, first: Marks, second: Marks) -> dict[str,
         )
         for name in before:
             parts.setdefault(name, []).extend(after[name] - before[name])
+    return _intervals(parts)
+
+
+def resampled_intervals(
+    rows: int, scores: Callable[[int, NDArray[np.intp]], dict[str, float]]
+) -> tuple[list[dict[str, float]], dict[str, tuple[float, float]]]:
+    """For any scores, which `scores` gives of model 0 or 1 on some rows: both models' on all, and the intervals."""
+    generator, parts = np.random.default_rng(0), dict[str, list[float]]()
+    for _ in range(RESAMPLES):
+        chosen = generator.integers(rows, size=rows)
+        before, after = scores(0, chosen), scores(1, chosen)
+        for name in before:
+            parts.setdefault(name, []).append(after[name] - before[name])
+    return [scores(model, np.arange(rows)) for model in (0, 1)], _intervals(parts)
+
+
+def _intervals(parts: dict[str, list[float]]) -> dict[str, tuple[float, float]]:
     return {name: (float(np.percentile(each, 2.5)), float(np.percentile(each, 97.5))) for name, each in parts.items()}

@@ -21,7 +21,7 @@ from tunedock_serving.torchserve import EPOCH, model_settings
 from tunedock_training.models.base_model import BaseModel
 
 _TORCHSERVE_MANIFEST = "MAR-INF/MANIFEST.json"
-_REQUIREMENTS = ("torch", "transformers", "accelerate", "pydantic", "PyYAML", "jinja2")
+_REQUIREMENTS = ("torch", "transformers", "accelerate", "llguidance", "numba", "pydantic", "PyYAML", "jinja2")
 _ENTRY_POINT = '''"""The entry point for a stock TorchServe."""
 
 from tunedock_serving import handler

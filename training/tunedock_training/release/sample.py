@@ -39,7 +39,7 @@ class Sample:
     def run(self, predictor: Predictor) -> tuple[Scores, Values]:
         """The scores on the rows, and the outputs for `texts`."""
         task = training_class(predictor.manifest.task)
-        scores, outputs = task.score(predictor, self.rows) if self.rows else ({}, None)
+        scores, outputs = task.gate_score(predictor, self.rows) if self.rows else ({}, None)
         if outputs is None:
             return scores, run_texts(predictor, self.texts)
         return scores, np.concatenate([outputs, run_texts(predictor, self.unlabelled)]) if self.unlabelled else outputs

@@ -26,6 +26,7 @@ from tunedock_training.data.roles import Columns
 from tunedock_training.data.rows import Rows
 from tunedock_training.data.tables import joined_cells
 from tunedock_training.evidence.checks import Check
+from tunedock_training.evidence.comparison import Comparison
 from tunedock_training.evidence.report import Findings, Scores
 from tunedock_training.models.base_model import BaseModel
 from tunedock_training.models.checkpoints import Fits
@@ -162,13 +163,16 @@ class Task[R: Rows](ABC):
         """The columns that `predict` adds to a row. They are the same for every result, even an empty one."""
 
     @classmethod
-    def compare(
-        cls, models: Sequence[Predictor], path: Path, overrides: Mapping[str, Any], score: str, out: Path | None
-    ) -> dict[str, Any] | None:
-        """Whether the second model is better than the first. None if the task has no such test."""
-        return None
+    def compare(cls, models: Sequence[Predictor], path: Path, overrides: Mapping[str, Any]) -> Comparison:
+        """The file is read as the second model would read it."""
+        raise UserError(f"The task {models[0].manifest.task} has no comparison. Run `tunedock evaluate` on each model.")
 
     # The gate
+
+    @classmethod
+    def gate_score(cls, predictor: Predictor, rows: R) -> tuple[Scores, Values | None]:
+        """As `score`, but it may take costly scores on a sample, since it runs for every precision."""
+        return cls.score(predictor, rows)
 
     @classmethod
     @abstractmethod

@@ -1,8 +1,8 @@
 """Whether one classifier is better than another on the same rows."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import compress, islice
+from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +13,13 @@ from tunedock_serving.predictors import Predictor
 from tunedock_serving.predictors.decisions import DecisionRule
 from tunedock_training.data.examples import LabelledRows, read_examples
 from tunedock_training.data.labels import label_key, list_labels
-from tunedock_training.data.writers import write_rows
 from tunedock_training.evidence import metrics
 from tunedock_training.evidence.bootstrap import difference_intervals
+from tunedock_training.evidence.comparison import Comparison
 from tunedock_training.tasks.base import run_texts
 
-_SHOWN = 20
-# A bootstrap is too sure of itself on a handful: even five out of five happens by chance one time in sixteen.
-_FEWEST_CHANGES = 6
 
-
-def compare_classifiers(
-    models: Sequence[Predictor], path: Path, overrides: Mapping[str, Any], score: str, out: Path | None
-) -> dict[str, Any]:
+def compare_classifiers(models: Sequence[Predictor], path: Path, overrides: Mapping[str, Any]) -> Comparison:
     labels = _all_labels(*models)
     multi_label = any(model.manifest.thresholds is not None for model in models)
     layout = models[1].manifest.layout.with_overrides({"multi_label": multi_label, **overrides})
@@ -37,37 +31,16 @@ def compare_classifiers(
     before, after = (_answers(model, rows, labels) for model in models)
 
     truth = metrics.true_marks(rows, labels)
-    old, new = (metrics.scores(truth, marks, multi_label=multi_label) for marks in (before, after))
-    intervals = difference_intervals(truth, before, after)
-    was_right, is_right = ((marks == truth).all(axis=1) for marks in (before, after))
-    changed = np.flatnonzero((before != after).any(axis=1))
 
-    def changes() -> Iterator[dict[str, Any]]:
-        for index in changed.tolist():
-            named = [list(compress(labels, marks[index])) for marks in (truth, before, after)]
-            yield {
-                "line": int(rows.lines[index]),
-                "change": "fixed" if is_right[index] else "broken" if was_right[index] else "still wrong",
-                **{key: each if multi_label else each[0] for key, each in zip(("label", "a", "b"), named, strict=True)},
-                "text": rows.texts[index],
-            }
+    def describe(at: int) -> dict[str, Any]:
+        named = (list(compress(labels, marks[at])) for marks in (truth, before, after))
+        cells = {key: each if multi_label else each[0] for key, each in zip(("label", "a", "b"), named, strict=True)}
+        return cells | {"text": rows.texts[at]}
 
-    if out is not None:
-        write_rows(changes(), out)
-    low, high = intervals[score] if len(changed) >= _FEWEST_CHANGES else (0, 0)
-    return {
-        "verdict": "better" if low > 0 else "worse" if high < 0 else "no clear difference",
-        "judged_by": score if score in new else "accuracy",
-        "rows": len(rows),
-        "scores": {
-            name: {"a": old[name], "b": new[name], "difference": new[name] - old[name], "interval": intervals[name]}
-            for name in new
-        },
-        "changed": len(changed),
-        "fixed": int((is_right & ~was_right).sum()),
-        "broken": int((was_right & ~is_right).sum()),
-        "changed_rows": list(islice(changes(), _SHOWN)),
-    }
+    scores = [metrics.scores(truth, marks, multi_label=multi_label) for marks in (before, after)]
+    intervals, changed = difference_intervals(truth, before, after), (before != after).any(axis=1)
+    right = [(marks == truth).all(axis=1) for marks in (before, after)]
+    return Comparison(scores, intervals, "macro_f1", rows.lines, changed, describe, right)
 
 
 def _all_labels(first: Predictor, second: Predictor) -> list[str]:

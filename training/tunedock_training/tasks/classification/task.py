@@ -23,6 +23,7 @@ from tunedock_serving.protocol import Result
 from tunedock_training.data.examples import LabelledRows
 from tunedock_training.evidence import metrics
 from tunedock_training.evidence.checks import Check, check_fall
+from tunedock_training.evidence.comparison import Comparison
 from tunedock_training.evidence.report import Findings, Scores
 from tunedock_training.evidence.thresholds import tune_thresholds
 from tunedock_training.models.base_model import BaseModel
@@ -234,10 +235,8 @@ class Classification(Task[LabelledRows]):
         }
 
     @classmethod
-    def compare(
-        cls, models: Sequence[Predictor], path: Path, overrides: Mapping[str, Any], score: str, out: Path | None
-    ) -> dict[str, Any]:
-        return compare_classifiers(models, path, overrides, score, out)
+    def compare(cls, models: Sequence[Predictor], path: Path, overrides: Mapping[str, Any]) -> Comparison:
+        return compare_classifiers(models, path, overrides)
 
     @classmethod
     def label_agreement(cls, manifest: Manifest, first: Values, second: Values) -> float:

@@ -1,5 +1,6 @@
 """Embeddings: pairs with a similarity are put in order (CoSENT), and the others told from the rest of their batch."""
 
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -20,13 +21,16 @@ from tunedock_training.data.columns import name_key
 from tunedock_training.data.roles import LIKE_PAIRS
 from tunedock_training.data.text_rows import TextRows
 from tunedock_training.evidence.checks import Check, check_fall
+from tunedock_training.evidence.comparison import Comparison
 from tunedock_training.evidence.report import Findings, Scores
-from tunedock_training.evidence.similarity import correlations, retrieval
+from tunedock_training.evidence.similarity import correlations, cosines_of, rank_scores, ranks
 from tunedock_training.models.base_model import BaseModel
 from tunedock_training.models.methods import apply_method
 from tunedock_training.models.sentence_models import architecture_of
 from tunedock_training.models.tokenization import Encoded, TokenIds, tokenize
 from tunedock_training.tasks.base import Task, run_texts
+from tunedock_training.tasks.embedding.comparison import compare_embedders
+from tunedock_training.tasks.embedding.data import EmbeddingData
 from tunedock_training.tasks.embedding.prompts import describe_prompts
 from tunedock_training.tasks.embedding.published import open_embedder
 
@@ -92,7 +96,7 @@ class Embedding(Task[TextRows]):
         rows = self.validation
         vectors = _unit(_vectors(Embedder(model), rows))
         scores = _scores(vectors, _targets(rows))
-        cosines = (vectors[:, 0] * vectors[:, 1]).sum(axis=1)
+        cosines = cosines_of(vectors)
         if rows.similarities is None:
             surprise = -cosines
         else:
@@ -126,6 +130,12 @@ class Embedding(Task[TextRows]):
     @classmethod
     def answer_cells(cls, manifest: Manifest, result: Result) -> dict[str, Any]:
         return {"embedding": result.get("embedding"), "truncated": "truncated" in result}
+
+    @classmethod
+    def compare(cls, models: Sequence[Predictor], path: Path, overrides: Mapping[str, Any]) -> Comparison:
+        if "pair" not in (rows := EmbeddingData.read(models[1].manifest, path, overrides)).columns:
+            raise UserError(f"{path} has only one column of texts, and scores need pairs. Name the other with --pair.")
+        return compare_embedders([_unit(_vectors(model, rows)) for model in models], _targets(rows), rows)
 
     @classmethod
     def check_outputs(cls, manifest: Manifest, exact: Values, outputs: Values) -> Check:
@@ -168,7 +178,7 @@ def _unit(vectors: Values) -> Values:
 
 
 def _scores(vectors: Values, targets: NDArray[Any]) -> Scores:
-    return correlations(vectors, targets) if targets.ndim == 1 else retrieval(vectors, targets)
+    return correlations(cosines_of(vectors), targets) if targets.ndim == 1 else rank_scores(ranks(vectors, targets))
 
 
 def _ordering_loss(vectors: Tensor, similarities: Tensor) -> Tensor:

@@ -1,13 +1,16 @@
 """A generator's files: plain texts, prompts with their answers, or conversations."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from tunedock.recipe import Layout
+from tunedock.recipe import Layout, Recipe
 from tunedock_training.data.columns import as_list, option
 from tunedock_training.data.roles import Columns, RowShapes, input_column
 from tunedock_training.data.texts import Texts
 from tunedock_training.tasks.data import NOT_ENGLISH
+from tunedock_training.tasks.generation.answer_schema import AnswerSchema, read_schema
 from tunedock_training.tasks.text_data import TextData
 
 _CHATS = ("messages", "conversations", "conversation")
@@ -26,6 +29,18 @@ class GenerationData(TextData):
         f"Name a column of plain texts with {option('text')}, or else data.prompt and data.answer, or data.messages.",
         dialogue=True,
     )
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self.schema = None
+        if path := recipe.generation.schema_file:
+            self.schema = read_schema(path)
+            for rows in (self.source, self.validation) if recipe.data.validation else (self.source,):
+                AnswerSchema(self.schema).check(rows)
+
+    def fingerprint(self) -> dict[str, Any]:
+        """The order of a schema's keys is that of the answers."""
+        return super().fingerprint() | ({} if self.schema is None else {"schema": json.dumps(self.schema)})
 
     def suggest_base_model(self, *, english: bool) -> tuple[str, str]:
         if english:

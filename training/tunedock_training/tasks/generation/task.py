@@ -1,22 +1,18 @@
 """Generation: the next token of plain texts, and of answers only in exchanges and conversations."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from tunedock.errors import UserError
 from tunedock.manifest import Manifest
 from tunedock.recipe import Layout, Prompts, Training
-from tunedock.tasks import get_task
-from tunedock_serving.engine.grouping import group_by_length
 from tunedock_serving.predictors import Model, Predictor
 from tunedock_serving.predictors.base import Values
 from tunedock_serving.predictors.chat import ChatTemplate
@@ -28,7 +24,9 @@ from tunedock_training.data.exchanges import Exchanges
 from tunedock_training.data.roles import Columns
 from tunedock_training.data.survey import survey
 from tunedock_training.data.text_rows import TextRows
-from tunedock_training.evidence.checks import Check
+from tunedock_training.evidence.answers import AnswerScores
+from tunedock_training.evidence.checks import Check, check_fall
+from tunedock_training.evidence.comparison import Comparison
 from tunedock_training.evidence.report import Findings, Scores
 from tunedock_training.models.base_model import BaseModel
 from tunedock_training.models.methods import apply_method
@@ -36,9 +34,13 @@ from tunedock_training.models.published import refuse_separate_heads
 from tunedock_training.models.sentence_models import is_decoder
 from tunedock_training.models.tokenization import Encoded
 from tunedock_training.tasks.base import Task
-from tunedock_training.tasks.generation.chats import ToolPlaces, answer_start
+from tunedock_training.tasks.generation.answering import Answered, answer_rows, has_answers, spread_sample
+from tunedock_training.tasks.generation.chats import answer_start
+from tunedock_training.tasks.generation.comparison import compare_generators
+from tunedock_training.tasks.generation.data import GenerationData
+from tunedock_training.tasks.generation.perplexity import all_losses, losses, perplexity
 from tunedock_training.tasks.generation.published import open_generator
-from tunedock_training.tasks.generation.transcripts import GIVEN, encode_rows
+from tunedock_training.tasks.generation.transcripts import encode_rows
 
 # For a model that has no chat template of its own.
 _PROMPT_SUFFIX = "\n\nAnswer:\n"
@@ -47,8 +49,9 @@ _CHAT_TEMPLATE = (
     "{{ eos_token if message.role == 'assistant' else '' }}{{ '\\n\\n' }}{% endfor %}"
     "{% if add_generation_prompt %}Assistant:\n{% endif %}"
 )
-_SCORED_TOKENS, _SPARE_PADDING = 1024, 32
-_SAMPLES, _SAMPLE_TOKENS = 5, 48
+_SAMPLES, _SAMPLE_TOKENS, _WRONG_ANSWERS = 5, 48, 25
+# One token that rounding tips over changes a whole answer, so these scores move more than a classifier's.
+_LARGEST_FALL = 0.02
 _LARGEST_PERPLEXITY_RISE = 0.01
 _LARGEST_LOG_PROBABILITY_GAP = 0.05
 
@@ -81,7 +84,11 @@ class Generation(Task[TextRows]):
             tokenizer.chat_template = begins + _CHAT_TEMPLATE
         chat = bool(tokenizer.chat_template) and "text" not in self.train.columns
         suffix = _PROMPT_SUFFIX if "prompt" in self.train.columns and not chat else ""
-        settings = Generator(model).settings.model_copy(update={"chat": chat, "prompt_suffix": suffix})
+        defaults = {
+            "answer_schema": cast(GenerationData, self.data).schema,
+            "sampling": self.recipe.generation.sampling,
+        }
+        settings = Generator(model).settings.model_copy(update={"chat": chat, "prompt_suffix": suffix, **defaults})
         if chat:
             try:
                 start = answer_start(ChatTemplate(tokenizer, thinks=self._thinks), thinks=self._thinks)
@@ -93,31 +100,40 @@ class Generation(Task[TextRows]):
         return model
 
     def encode(self, model: Model, rows: TextRows) -> Encoded:
-        encoded = _encode(Generator(model), rows, self.recipe.training.max_length)
+        encoded = encode_rows(Generator(model), rows, self.recipe.training.max_length)
         if rows is self.validation:
             self._scored = encoded
         return encoded
 
     def step(self, model: Model, module: Any, rows: Encoded, batch: NDArray[np.intp]) -> tuple[Tensor, Tensor]:
-        losses = self.in_parts(rows.columns[0], batch, partial(_losses, Generator(model), module, rows))
-        return losses.sum(), losses
+        each = self.in_parts(rows.columns[0], batch, partial(losses, Generator(model), module, rows))
+        return each.sum(), each
 
     def judge(self, rows: Encoded, outputs: Values) -> Scores:
-        return _perplexity(float(outputs.sum()), rows)
+        return perplexity(float(outputs.sum()), rows.counts.sum())
 
     def validate(self, model: Model) -> Scores:
-        return _score(Generator(model), self._scored or self.encode(model, self.validation))
+        return self._findings(model).scores
 
     def describe(self, model: Model) -> Findings:
-        records = [] if "messages" in self.validation.columns else list(islice(self.validation.records(), _SAMPLES))
-        prompts = [each.get("prompt") or " ".join(each["text"].split()[:4]) for each in records]
-        results = Generator(model).predict(prompts, max_tokens=_SAMPLE_TOKENS)
-        samples = [
-            {"prompt": prompt, "expected": record.get("answer") or record["text"], "written": result["text"]}
-            for prompt, record, result in zip(prompts, records, results, strict=True)
-        ]
-        details = {"samples": samples, "sample_tokens": _SAMPLE_TOKENS}
-        return Findings(self.validate(model), Path(__file__).with_name("report_section.html"), details)
+        findings = self._findings(model)
+        if has_answers(self.validation):
+            return findings
+        lines, texts = self.validation.lines.tolist(), list(islice(self.validation.texts, _SAMPLES))
+        prompts = [" ".join(text.split()[:4]) for text in texts]
+        results = Generator(model).predict(prompts, max_tokens=_SAMPLE_TOKENS, temperature=0)
+        samples = list(map(Answered, lines, prompts, texts, (result["text"] for result in results)))
+        return findings._replace(details={"samples": samples, "sample_tokens": _SAMPLE_TOKENS, "answered": 0})
+
+    def _findings(self, model: Model) -> Findings:
+        generator, section = Generator(model), Path(__file__).with_name("report_section.html")
+        scores = _perplexity(generator, self._scored or self.encode(model, self.validation))
+        if not has_answers(self.validation):
+            return Findings(scores, section)
+        marks = _answer_scores(answers := list(answer_rows(generator, spread_sample(self.validation))))
+        wrong = list(compress(answers, ~marks.is_right))
+        details = {"samples": wrong[:_WRONG_ANSWERS], "wrong": len(wrong), "answered": len(answers)}
+        return Findings(scores | marks.scores(), section, details)
 
     @classmethod
     def recognises(cls, base: BaseModel) -> bool:
@@ -133,8 +149,21 @@ class Generation(Task[TextRows]):
 
     @classmethod
     def score(cls, predictor: Predictor, rows: TextRows) -> tuple[Scores, None]:
-        generator = cast(Generator, predictor)
-        return _score(generator, _encode(generator, rows, None)), None
+        return cls._score(cast(Generator, predictor), rows, lambda all_rows: all_rows), None
+
+    @classmethod
+    def gate_score(cls, predictor: Predictor, rows: TextRows) -> tuple[Scores, None]:
+        return cls._score(cast(Generator, predictor), rows, spread_sample), None
+
+    @classmethod
+    def _score(cls, generator: Generator, rows: TextRows, answered: Callable[[TextRows], TextRows]) -> Scores:
+        scores = _perplexity(generator, encode_rows(generator, rows))
+        return scores | _answer_scores(answer_rows(generator, answered(rows))).scores() if has_answers(rows) else scores
+
+    @classmethod
+    def compare(cls, models: Sequence[Predictor], path: Path, overrides: Mapping[str, Any]) -> Comparison:
+        rows = GenerationData.read(models[1].manifest, path, overrides)
+        return compare_generators(cast(Sequence[Generator], models), rows)
 
     @classmethod
     def input_reader(cls, predictor: Predictor, path: Path, layout: Layout, column: Columns) -> Callable[[Row], Any]:
@@ -144,8 +173,7 @@ class Generation(Task[TextRows]):
             asked = {"messages" if role == "messages" else "prompt": name for role, name in column.items()}
             exchanges = Exchanges.of_questions(path, asked, survey(path, layout, column))
             if exchanges.is_chat:
-                places = ToolPlaces(generator.prompts.template)
-                return lambda row: (messages := exchanges.question(row)) and places.fitted(messages)
+                return exchanges.question
         return super().input_reader(predictor, path, layout, column)
 
     @classmethod
@@ -161,33 +189,14 @@ class Generation(Task[TextRows]):
     @classmethod
     def check_scores(cls, exact: Scores, scores: Scores) -> list[Check]:
         rise, limit = scores["perplexity"] / exact["perplexity"] - 1, _LARGEST_PERPLEXITY_RISE
-        return [Check(rise <= limit, f"perplexity {rise:+.2%} ({limit:+.0%} allowed)")]
+        answers = check_fall(exact, scores, ("exact_match", "valid_json", "field_f1"), _LARGEST_FALL)
+        return [Check(rise <= limit, f"perplexity {rise:+.2%} ({limit:+.0%} allowed)"), *answers]
 
 
-def _encode(generator: Generator, rows: TextRows, limit: int | None) -> Encoded:
-    manifest = generator.manifest
-    return encode_rows(generator, rows, limit or min(manifest.max_length, get_task(manifest.task).max_length))
+def _perplexity(generator: Generator, rows: Encoded) -> Scores:
+    return perplexity(all_losses(generator, rows).sum(), rows.counts.sum())
 
 
-def _losses(generator: Generator, module: Any, rows: Encoded, batch: NDArray[np.intp]) -> Tensor:
-    """For each row, the sum over the tokens that it teaches."""
-    # Padding is known by its place and not by its id, which is often that of the end-of-text token.
-    inputs = rows.columns[0].padded(batch, GIVEN - generator.tokenizer.pad_token_id, generator.device)
-    stored = inputs["input_ids"]
-    inputs["input_ids"], taught = torch.where(stored < 0, GIVEN - stored, stored), stored[:, 1:] >= 0
-    # The output layer is much of a small model's work, and is needed only where there is something to learn.
-    output_layer = generator.module.get_output_embeddings()
-    with output_layer.register_forward_pre_hook(lambda _, states: (states[0][:, :-1][taught][None],)):
-        logits = module(**inputs).logits[0]
-    each = nn.functional.cross_entropy(logits.float(), stored[:, 1:][taught], reduction="none")
-    return each.new_zeros(len(batch)).index_add(0, taught.nonzero()[:, 0], each)
-
-
-@torch.inference_mode()
-def _score(generator: Generator, rows: Encoded) -> Scores:
-    groups = group_by_length(rows.lengths, _SPARE_PADDING, _SCORED_TOKENS)
-    return _perplexity(sum(float(_losses(generator, generator.module, rows, group).sum()) for group in groups), rows)
-
-
-def _perplexity(total_loss: float, rows: Encoded) -> Scores:
-    return {"perplexity": math.exp(min(total_loss / int(rows.counts.sum()), 50))}
+def _answer_scores(answers: Iterable[Answered]) -> AnswerScores:
+    expected, written = zip(*((each.expected, each.written) for each in answers), strict=True)
+    return AnswerScores(expected, written)

@@ -8,15 +8,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from tunedock.errors import UserError
+from tunedock.tasks import get_task
 from tunedock_serving.engine.detokenizer import DECODED_CONTEXT
 from tunedock_serving.predictors.chat import QUESTION
 from tunedock_serving.predictors.generation import Generator
 from tunedock_serving.protocol import RequestError
+from tunedock_serving.structured.tool_calls import calls_text
 from tunedock_training.data.columns import list_lines
 from tunedock_training.data.conversations import Messages
 from tunedock_training.data.text_rows import TextRows
 from tunedock_training.models.tokenization import Encoded, TokenIds
 from tunedock_training.tasks.generation import chats
+from tunedock_training.tasks.generation.answer_schema import AnswerSchema
 
 GIVEN = -2
 """A token that is read, and not learnt, is stored as `GIVEN - id`."""
@@ -24,16 +27,23 @@ GIVEN = -2
 _ANCHORS = ("", "\n", ".", "0")
 
 
-def encode_rows(generator: Generator, rows: TextRows, limit: int) -> Encoded:
-    """A long text becomes several examples. A long answer is cut, and then does not teach the model to stop."""
+def encode_rows(generator: Generator, rows: TextRows, limit: int | None = None) -> Encoded:
+    """A long text becomes several examples. A long answer is cut, and then does not teach the model to stop.
+
+    An example's target is the number of its row.
+    """
+    limit = limit or min(generator.manifest.max_length, get_task(generator.manifest.task).max_length)
+    schema = generator.settings.answer_schema
+    records = rows.records() if schema is None else map(AnswerSchema(schema).rewritten, rows.records())
     counts: list[int] = []
+    owners: list[int] = []
     cut: list[int] = []
     dropped: list[int] = []
     misspelt: list[int] = []
     transcriber = _Transcriber(generator)
 
     def examples() -> Iterator[list[int]]:
-        for line, record in zip(rows.lines.tolist(), rows.records(), strict=True):
+        for at, (line, record) in enumerate(zip(rows.lines.tolist(), records, strict=True)):
             try:
                 transcriber.exact = True
                 whole = transcriber.examples(record, limit)
@@ -47,6 +57,7 @@ def encode_rows(generator: Generator, rows: TextRows, limit: int) -> Encoded:
                     (cut if learnt else dropped).append(line)
                 if learnt:
                     counts.append(learnt)
+                    owners.append(at)
                     yield ids[:limit]
 
     ids = np.fromiter((token for example in examples() for token in (*example, TokenIds.END)), np.int32)
@@ -61,7 +72,7 @@ def encode_rows(generator: Generator, rows: TextRows, limit: int) -> Encoded:
             f"them ({list_lines(misspelt)})",
             file=sys.stderr,
         )
-    return Encoded([TokenIds(ids)], np.array(counts), np.array(counts))
+    return Encoded([TokenIds(ids)], np.array(owners), np.array(counts))
 
 
 class _Transcriber:
@@ -77,7 +88,7 @@ class _Transcriber:
         self._specials, self._inside_specials = specials, re.compile("|".join(cuts) or "$^")
         if self._tokenizer.chat_template:
             self._template = generator.prompts.template
-            self._tool_places = chats.ToolPlaces(self._template)
+            self._tool_places = generator.intake.tool_places
             lead, tail = chats.around_answer(self._template)
             start = generator.settings.answer_start
             # A model that was not trained here writes what the template puts before an answer itself.
@@ -121,7 +132,7 @@ class _Transcriber:
     def _answer(self, prompt: list[int], messages: Messages) -> list[int]:
         """The last message, ending with a token at which serving stops."""
         message = messages[-1]
-        text = chats.answer_text(message | {"content": chats.calls_text(message)})
+        text = chats.answer_text(message | {"content": calls_text(message)})
         if not self._tokenizer.chat_template:
             return [*self._spelt(prompt, text), self._end]
         if "tool_calls" in message and (ids := self._native_calls(messages)):

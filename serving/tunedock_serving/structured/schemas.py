@@ -1,0 +1,79 @@
+"""A JSON Schema as a rule of llguidance's grammars. It needs no torch, so that `check` can use it."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from llguidance import LLParserLimits
+
+from tunedock_serving.protocol import RequestError
+
+Schema = dict[str, Any]
+
+MOST_BYTES, MOST_DEPTH = 2**16, 64
+# With these, a token's mask takes some 15 ms at most, and a grammar some 100 MB.
+LIMITS = LLParserLimits(max_lexer_states=50_000, max_grammar_size=100_000, verbose_errors=False)
+_ONE, _MANY = ("items", "additionalProperties"), ("anyOf", "prefixItems")
+_NAMED = ("properties", "$defs", "definitions")
+_OPENING = {"additionalProperties", "patternProperties", "minProperties"}
+
+
+def json_rule(schema: Schema, *, spaced: bool = False, lenient: bool = False) -> str:
+    """Its only whitespace is one space after each colon and comma, which `spaced` requires.
+
+    A keyword that no grammar can enforce is an error, unless `lenient`.
+    """
+    if not any(map(_intersects, _objects(schema, 0))):
+        schema = _closed(schema)
+    space = " " if spaced else " ?"
+    options = {"whitespace_flexible": False, "item_separator": f",{space}", "key_separator": f":{space}"}
+    text = json.dumps(schema | {"x-guidance": options | {"lenient": lenient}})
+    if len(text) > MOST_BYTES:
+        raise RequestError(400, f"The schema is over {MOST_BYTES // 1024} KiB. Send a smaller one.")
+    return f"%json {text}"
+
+
+def check_depth[T](value: T) -> T:
+    """Before anything walks it by recursion."""
+    for _ in _objects(value, 0):
+        pass
+    return value
+
+
+def refusal(error: str) -> RequestError:
+    """From llguidance's message, which goes on to quote the grammar."""
+    cause = re.sub(r"^(at \d+\(\d+\): |failed to compile JSON schema: )+", "", error.strip().partition("\n")[0])
+    return RequestError(400, f"The schema is unsupported or too costly ({cause[:200]}). Simplify it.")
+
+
+def _objects(value: Any, depth: int) -> Iterator[Schema]:
+    if depth > MOST_DEPTH:
+        raise RequestError(400, f"A schema or a call is nested over {MOST_DEPTH} deep. Send a flatter one.")
+    if isinstance(value, dict):
+        yield value
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _objects(each, depth + 1)
+
+
+def _intersects(part: Schema) -> bool:
+    """Where schemas combine, closing one of them could rule out, or let in, what the whole does not."""
+    keys = part.keys()
+    return bool(keys & {"allOf", "oneOf"} or (keys & {"anyOf", "$ref"} and keys & {"properties", "required", "items"}))
+
+
+def _closed(schema: Any) -> Any:
+    """An object that lists its properties gets no others. That still fits, and a model cannot add keys for ever."""
+    if not isinstance(schema, dict):
+        return schema
+    closed = dict(schema)
+    for key, value in schema.items():
+        if key in _ONE:
+            closed[key] = _closed(value)
+        elif key in _MANY and isinstance(value, list):
+            closed[key] = [_closed(each) for each in value]
+        elif key in _NAMED and isinstance(value, dict):
+            closed[key] = {name: _closed(each) for name, each in value.items()}
+    listed, required = schema.get("properties"), schema.get("required", [])
+    is_whole = isinstance(listed, dict) and isinstance(required, list) and all(str(each) in listed for each in required)
+    return closed | {"additionalProperties": False} if is_whole and not schema.keys() & _OPENING else closed
