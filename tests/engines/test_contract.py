@@ -1,15 +1,25 @@
 """What a caller sees of a generator, which is the same on every engine."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Literal
 
+import httpx
+import jsonschema
 import openai
 import psutil
 import pytest
+import torch
+from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import strategies as st
+from langchain_openai import ChatOpenAI
+from pydantic import BaseModel, Field
 
 from tests.support.commands import wait_until
 from tests.support.other_tasks import CONTEXT
+from tests.support.schemas import COSTLY, SCHEMAS
 from tests.support.servers import is_running
-from tunedock_training.runs.opening import open_predictor
+from tunedock_training.runs.opening import load_model, open_predictor
 
 PLACES, QUEUE = 8, 8
 
@@ -60,7 +70,7 @@ def test_a_stop_string_ends_the_answer_and_is_never_sent(chat):
 
 def test_sampling_follows_the_seed_and_the_nucleus(chat):
     def sample(**options):
-        return [choice.message.content for choice in chat(max_tokens=12, **options).choices]
+        return [choice.message.content for choice in chat(max_tokens=12, **{"temperature": 1} | options).choices]
 
     assert sample(seed=1, n=2) == sample(seed=1) + sample(seed=2)
     assert sample(seed=1) != sample(seed=2)
@@ -79,8 +89,11 @@ def test_a_prompt_past_the_window_gets_400(chat, stream):
     [
         {"temperature": 3},
         {"tools": [{"type": "function"}]},
-        {"response_format": {"type": "json_object"}},
-        {"frequency_penalty": 1},
+        {"tool_choice": "required"},
+        {"response_format": {"type": "json_schema"}},
+        {"top_logprobs": 2},
+        {"logit_bias": {"999": 1}},
+        {"frequency_penalty": 3},
         {"max_tokens": 0},
     ],
 )
@@ -109,6 +122,94 @@ def test_a_short_request_passes_a_long_one_and_a_disconnect_frees_its_place(chat
     wait_until(lambda: server.metric("requests_in_flight") == 0)
     assert chat(max_tokens=3, n=8, temperature=0).usage.completion_tokens == 24
     assert server.metric("batch_size_count") - before < 2000
+
+
+class Order(BaseModel):
+    size: Literal["small", "large"]
+    count: Annotated[int, Field(ge=1, le=9)]
+    gift: bool | None
+
+
+WEIGH = {"type": "function", "function": {"name": "weigh", "parameters": Order.model_json_schema()}}
+WAIT = {"type": "function", "function": {"name": "wait"}}
+HELLO = [{"role": "user", "content": "hello"}]
+
+
+def test_a_pydantic_model_is_parsed_by_openais_client_and_by_langchain(server):
+    parsed = server.openai().chat.completions.parse(model="any", messages=HELLO, response_format=Order, temperature=1)
+    assert isinstance(parsed.choices[0].message.parsed, Order) and parsed.usage.completion_tokens < 50
+    plain = httpx.Client(trust_env=False)
+    model = ChatOpenAI(base_url=f"{server.url}/v1", api_key=server.openai().api_key, http_client=plain)
+    for method in ("json_schema", "function_calling"):
+        assert isinstance(model.with_structured_output(Order, method=method).invoke("hello"), Order)
+
+
+def test_a_json_object_streams_and_no_stop_string_cuts_it(chat):
+    closing = {str(token): 100 for token in (2, 93)}  # The quote and the brace.
+    chunks = list(chat(response_format={"type": "json_object"}, logit_bias=closing, stop="}", stream=True))
+    assert isinstance(json.loads("".join(chunk.choices[0].delta.content for chunk in chunks)), dict)
+    assert chunks[-1].choices[0].finish_reason == "stop"
+
+
+@settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(SCHEMAS, st.integers(0, 99))
+def test_an_answer_that_stops_fits_its_schema(chat, schema, seed):
+    wanted = {"type": "json_schema", "json_schema": {"name": "any", "schema": schema}}
+    (choice,) = chat(response_format=wanted, temperature=1, seed=seed).choices
+    assume(choice.finish_reason == "stop")
+    jsonschema.validate(json.loads(choice.message.content), schema)
+
+
+@pytest.mark.parametrize("schema", [{"not": {"type": "string"}}, {"$ref": "http://127.0.0.1:9/a"}, COSTLY])
+def test_a_schema_that_cannot_be_enforced_gets_400(chat, schema):
+    with pytest.raises(openai.BadRequestError, match="unsupported or too costly"):
+        chat(response_format={"type": "json_schema", "json_schema": {"name": "any", "schema": schema}})
+
+
+def test_every_tool_choice_whole_and_streamed_and_the_result_goes_back(chat, server):
+    asked = {"tools": [WEIGH, WAIT], "max_tokens": 150}
+    (named,) = chat(**asked, tool_choice={"type": "function", "function": {"name": "weigh"}}).choices
+    (call,) = named.message.tool_calls
+    assert (named.finish_reason, named.message.content, call.function.name) == ("tool_calls", None, "weigh")
+    Order.model_validate_json(call.function.arguments)
+
+    required = asked | {"tool_choice": "required", "parallel_tool_calls": False}
+    (whole,) = chat(**required).choices[0].message.tool_calls
+    with server.openai().chat.completions.stream(model="any", messages=HELLO, **required) as stream:
+        (streamed,) = stream.get_final_completion().choices[0].message.tool_calls
+    assert (streamed.function.name, streamed.function.arguments) == (whole.function.name, whole.function.arguments)
+
+    history = [*HELLO, named.message, {"role": "tool", "tool_call_id": call.id, "content": "3 kg"}]
+    for choice in ("auto", "none"):
+        message = chat(messages=history, tools=[WEIGH], tool_choice=choice, max_tokens=4).choices[0].message
+        assert (len(message.content), message.tool_calls) == (4, None)
+
+
+def test_logprobs_are_the_models_own(chat, server, adapter_run):
+    entries = chat(max_tokens=3, logprobs=True, top_logprobs=2).choices[0].logprobs.content
+    trained = load_model(str(adapter_run))
+    ids = trained.tokenizer("user: hello</s>assistant:" + "".join(each.token for each in entries))["input_ids"]
+    expected = trained.module(torch.tensor([ids])).logits[0, -4:-1].log_softmax(1).topk(2).values.flatten()
+    found = [top.logprob for each in entries for top in each.top_logprobs]
+    assert found == pytest.approx(expected.tolist(), abs=1e-3)
+    assert all(
+        each.logprob == each.top_logprobs[0].logprob and bytes(each.bytes).decode() == each.token for each in entries
+    )
+    chunks = chat(max_tokens=3, logprobs=True, stream=True)
+    assert [each.token for chunk in chunks for each in chunk.choices[0].logprobs.content] == [e.token for e in entries]
+    old = server.openai().completions.create(model="any", prompt="a", max_tokens=3, logprobs=1).choices[0]
+    assert ("".join(old.logprobs.tokens), old.logprobs.text_offset) == (old.text, [0, 1, 2])
+
+
+def test_bias_penalties_and_top_k_steer_and_a_model_trained_on_answers_is_greedy(chat):
+    def text(**options):
+        return chat(max_tokens=30, **options).choices[0].message.content
+
+    greedy = text(temperature=0)
+    assert text() == greedy == text(temperature=2, extra_body={"top_k": 1}) != text(temperature=2, seed=0)
+    assert text(logit_bias={"65": 100}) == "a" * 30
+    for options in ({"frequency_penalty": 2}, {"presence_penalty": 2}, {"extra_body": {"repetition_penalty": 3}}):
+        assert len(set(text(**options))) > len(set(greedy))
 
 
 def test_past_the_queue_a_caller_gets_429_and_it_is_counted(chat, server):

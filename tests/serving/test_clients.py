@@ -90,8 +90,8 @@ def test_hugging_faces_client_embeds_and_generates(servers, chat):
     assert writer.text_generation(prompt, max_new_tokens=8, details=True).details.generated_tokens == 8
     reply = writer.chat_completion([{"role": "user", "content": "hello"}], max_tokens=8, temperature=0)
     assert reply.choices[0].message.content == expected
-    with pytest.raises(ValueError, match="top_k"):
-        writer.text_generation(prompt, top_k=3)
+    with pytest.raises(ValueError, match="typical_p"):
+        writer.text_generation(prompt, typical_p=0.5)
 
 
 def test_a_stream_whose_worker_dies_ends_with_an_error(chat, servers):

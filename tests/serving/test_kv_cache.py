@@ -61,7 +61,7 @@ def test_answers_that_may_be_long_take_only_what_they_have_written(generator):
     scheduler.requests = {at: generator.new_request(prompt="long", max_tokens=2000) for at in range(3)}
     scheduler.step()
     scheduler.requests["short"] = generator.new_request(prompt="short", max_tokens=1)
-    assert scheduler.step()["short"]["finish_reason"] == "length"
+    assert scheduler.step()["short"][0]["finish_reason"] == "length"
     assert held_tokens(scheduler) == 3 * BLOCK_TOKENS
 
 

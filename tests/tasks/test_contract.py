@@ -110,6 +110,19 @@ def test_the_archive_scores_and_predicts_as_the_run_does(task, folder, trained, 
     assert len(rows) == 8 and all(row.get("prediction", row.get("embedding")) is not None for row in rows)
 
 
+def test_compare_finds_no_difference_between_a_run_and_itself(task, folder, trained):
+    file = write_csv(folder / "few.csv", EXAMPLES[task.name][2][:8], EXAMPLES[task.name][1])
+    if task.name not in BUILT_IN:
+        assert "has no comparison" in refusal("compare", trained.folder, trained.folder, file)
+        return
+    result = json.loads(tunedock("compare", trained.folder, trained.folder, file, "--json"))
+    scores = json.loads(tunedock("evaluate", trained.folder, file, "--json"))
+    assert (result["verdict"], result["changed"], result["rows"]) == ("no clear difference", 0, 8)
+    assert {name: each["b"] for name, each in result["scores"].items()} == pytest.approx(
+        {name: scores[name] for name in result["scores"]}
+    )
+
+
 def test_each_route_gives_the_offline_answer_in_a_crowd_and_a_bad_request_fails_alone(task, packaged, server):
     texts, key = TEXTS[:6], EXAMPLES[task.name][3]
     with open_predictor(str(packaged), precision="float32") as predictor:

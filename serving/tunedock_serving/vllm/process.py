@@ -98,7 +98,7 @@ class Child:
 async def started(command: Sequence[str], scratch: Path, environment: dict[str, str]) -> AsyncIterator[Child]:
     tether, held = os.pipe()
     process = await asyncio.create_subprocess_exec(
-        *("sh", "-c", _TETHERED, scratch, *command),
+        *("sh", "-c", _TETHERED, str(scratch), *command),
         cwd=scratch,
         env=environment,
         stdin=tether,

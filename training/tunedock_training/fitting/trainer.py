@@ -40,7 +40,7 @@ from tunedock_training.models.tokenization import Encoded
 from tunedock_training.tasks.base import Task
 
 # More tokens in one pass make a processor no quicker, and their activations are most of training's memory.
-_CPU_PASS_TOKENS, _CPU_PASS_BYTES = 1024, 2**31
+_CPU_PASS_TOKENS, _CPU_PASS_BYTES = 1024, 3 * 2**29
 # What a token's activations take in float32, for each layer and each unit of the model's width.
 _ACTIVATION_BYTES = 100
 

@@ -112,7 +112,7 @@ class AnswerSchema:
                 [[*part.get("prefixItems", [])[at:], part.get("items")][0] for part in parts]
                 for at in range(len(value))
             )
-            return list(map(self._ordered, value, items))
+            return list(map(self._ordered, value, items, strict=True))
         listed = [
             key for part in parts for key in [*part.get("properties", ()), *part.get("required", ())] if key in value
         ]

@@ -122,7 +122,7 @@ class Generation(Task[TextRows]):
         lines, texts = self.validation.lines.tolist(), list(islice(self.validation.texts, _SAMPLES))
         prompts = [" ".join(text.split()[:4]) for text in texts]
         results = Generator(model).predict(prompts, max_tokens=_SAMPLE_TOKENS, temperature=0)
-        samples = list(map(Answered, lines, prompts, texts, (result["text"] for result in results)))
+        samples = list(map(Answered, lines, prompts, texts, (result["text"] for result in results), strict=False))
         return findings._replace(details={"samples": samples, "sample_tokens": _SAMPLE_TOKENS, "answered": 0})
 
     def _findings(self, model: Model) -> Findings:
