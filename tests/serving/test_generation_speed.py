@@ -52,7 +52,8 @@ def test_an_overflow_is_not_hidden():
 def test_int8_follows_float32_on_its_own_decoder_or_on_transformers(architecture, tmp_path, monkeypatch):
     for name in ("llama", "qwen2", "qwen3"):
         monkeypatch.setitem(GENERATORS, name, GENERATORS["llama"] | WIDE)
-    model = load_model(str(save_tiny_generator(tmp_path, architecture)))
+    # Qwen's tokenizer adds a token.
+    model = load_model(str(save_tiny_generator(tmp_path, architecture, vocab_size=260)))
     quick = in_precision(model, "int8")
     assert isinstance(quick.decoder, LlamaDecoder) == architecture.startswith(("llama", "qwen"))
     served = quick.run(PROMPTS).values

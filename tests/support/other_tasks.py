@@ -66,7 +66,7 @@ def save_tiny_generator(folder, architecture="llama", template=TEMPLATE, **setti
     torch.manual_seed(0)
     ids = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0, "vocab_size": len(vocabulary)}
     config = transformers.AutoConfig.for_model(
-        architecture, **GENERATORS[architecture] | settings, **ids, initializer_range=0.3, tie_word_embeddings=False
+        architecture, **GENERATORS[architecture] | ids | settings, initializer_range=0.3, tie_word_embeddings=False
     )
     model = transformers.AutoModelForCausalLM.from_config(config)
     letters = [at for piece, at in vocabulary.items() if piece.isascii() and piece.isalpha()]

@@ -138,11 +138,11 @@ def _describe_comparison(result: dict[str, Any]) -> list[str]:
     for name, score in result["scores"].items():
         low, high = score["interval"]
         lines.append(
-            f"{name:14}{score['a']:6.4f}{score['b']:8.4f}{score['difference']:+9.4f}  {low:+.4f} to {high:+.4f}"
+            f"{name:14}{score['a']:6.4f} {score['b']:7.4f} {score['difference']:+8.4f}  {low:+.4f} to {high:+.4f}"
         )
     lines.append(f"\n{result['changed']} rows changed: {result['fixed']} fixed, {result['broken']} broken.")
     for row in result["changed_rows"]:
-        before, after, text = (printable(each or "none") for each in (row["a"], row["b"], row["text"][:80]))
+        before, after, text = (printable((each or "none")[:80]) for each in (row["a"], row["b"], row["text"]))
         lines.append(f"  line {row['line']}, {row['change']}: {before} -> {after}: {text}")
     if result["changed"] > len(result["changed_rows"]):
         lines.append("  ... (--out writes them all)")

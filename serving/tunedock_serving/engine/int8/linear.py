@@ -17,10 +17,19 @@ from tunedock_serving.patches import replace_forward
 _ROWS_AT_ONCE = 64 * COLUMNS
 
 
+def _share_threads() -> None:
+    """Numba uses torch's OpenMP, and raises its default to all cores as it starts."""
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
+
+
 class Int8Weights:
     """Symmetric, with a scale for each output."""
 
     def __init__(self, layer: Any) -> None:
+        _share_threads()
         self._outputs, inputs = layer.weight.shape[:: -1 if isinstance(layer, Conv1D) else 1]
         padded = self._outputs + -self._outputs % COLUMNS
         self._panels = np.empty((padded // COLUMNS, inputs // 2, COLUMNS, 2), np.int8)
@@ -45,7 +54,6 @@ class Int8Weights:
 
 def quantize_linears(model: nn.Module) -> None:
     """Each gets its `Int8Weights` as its `forward`, with any adapter merged into them."""
-    numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
     layer: Any
     for layer in model.modules():
         if type(layer) in (nn.Linear, Conv1D) and layer.weight.shape[type(layer) is nn.Linear] % 2 == 0:
