@@ -1,14 +1,13 @@
-"""Writes a Llama-style model with a byte-level BPE tokenizer in llama.cpp's format."""
+"""Writes a Llama-style model with a byte-level BPE tokenizer in llama.cpp's format, with Q8_0 matrices."""
 
 import json
 from pathlib import Path
 
 import gguf
-import torch
 from safetensors.torch import load_file
 
 
-def write_gguf(folder: Path, path: Path, precision: str) -> Path:
+def write_q8_gguf(folder: Path, path: Path) -> Path:
     config, tokenizer = (json.loads((folder / name).read_bytes()) for name in ("config.json", "tokenizer.json"))
     heads, shared_heads = config["num_attention_heads"], config["num_key_value_heads"]
     writer = gguf.GGUFWriter(path, "llama")
@@ -19,7 +18,7 @@ def write_gguf(folder: Path, path: Path, precision: str) -> Path:
     writer.add_head_count(heads)
     writer.add_head_count_kv(shared_heads)
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_freq_base(config["rope_parameters"]["rope_theta"])
 
     vocabulary, special = tokenizer["model"]["vocab"], {token["content"] for token in tokenizer["added_tokens"]}
     tokens = sorted(vocabulary, key=vocabulary.get)
@@ -33,6 +32,7 @@ def write_gguf(folder: Path, path: Path, precision: str) -> Path:
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
+    writer.add_chat_template((folder / "chat_template.jinja").read_text())
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, weight in load_file(folder / "model.safetensors").items():
@@ -40,9 +40,9 @@ def write_gguf(folder: Path, path: Path, precision: str) -> Path:
             # llama.cpp rotates neighbouring pairs, where transformers rotates a head's two halves.
             weight = weight.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
         own_name = names.get_name(name, try_suffixes=[".weight"])
-        if precision == "bfloat16" and weight.dim() == 2:
-            halves = weight.bfloat16().contiguous().view(torch.uint8).numpy()
-            writer.add_tensor(own_name, halves, raw_dtype=gguf.GGMLQuantizationType.BF16)
+        if weight.dim() == 2:
+            kind = gguf.GGMLQuantizationType.Q8_0
+            writer.add_tensor(own_name, gguf.quantize(weight.float().numpy(), kind), raw_dtype=kind)
         else:
             writer.add_tensor(own_name, weight.float().numpy())
     writer.write_header_to_file()

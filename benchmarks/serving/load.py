@@ -15,7 +15,12 @@ class Load(NamedTuple):
     answers: list[Any]
 
 
-def run_load(ask: Callable[[aiohttp.ClientSession, Any], Awaitable[Any]], items: Sequence[Any], clients: int) -> Load:
+def run_load(
+    ask: Callable[[aiohttp.ClientSession, Any], Awaitable[Any]],
+    items: Sequence[Any],
+    clients: int,
+    connector: Callable[[], aiohttp.BaseConnector] | None = None,
+) -> Load:
     latencies, answers = [0.0] * len(items), [None] * len(items)
     remaining = enumerate(items)
 
@@ -26,7 +31,9 @@ def run_load(ask: Callable[[aiohttp.ClientSession, Any], Awaitable[Any]], items:
             latencies[at] = time.perf_counter() - started
 
     async def crowd() -> float:
-        async with aiohttp.ClientSession(raise_for_status=True, timeout=aiohttp.ClientTimeout(total=900)) as session:
+        async with aiohttp.ClientSession(
+            connector=connector and connector(), raise_for_status=True, timeout=aiohttp.ClientTimeout(total=900)
+        ) as session:
             started = time.perf_counter()
             await asyncio.gather(*(client(session) for _ in range(clients)))
             return time.perf_counter() - started

@@ -126,4 +126,4 @@ def llama_cpp(model: Path, places: int):
         installer = HERE.parents[1] / "scripts" / "conda_install.py"
         subprocess.run([sys.executable, installer, TOOLS / "llama", "llama.cpp * cpu*"], check=True)
     command = [program, "--model", model, "--host", "127.0.0.1", "--port", port, "--parallel", places]
-    return _running([*command, "--ctx-size", 1024 * places, "--threads", os.cpu_count()], port, "/health")
+    return _running([*command, "--ctx-size", 2048 * places, "--threads", os.cpu_count()], port, "/health")

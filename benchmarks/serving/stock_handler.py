@@ -12,8 +12,7 @@ class Handler:
 
             self.model = SentenceTransformer(folder)
             return
-        kind = "AutoModelForCausalLM" if self.task == "generation" else "AutoModelForSequenceClassification"
-        self.model = getattr(transformers, kind).from_pretrained(folder, dtype=torch.float32).eval()
+        self.model = transformers.AutoModelForSequenceClassification.from_pretrained(folder, dtype=torch.float32).eval()
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
 
     @torch.inference_mode()
@@ -22,9 +21,5 @@ class Handler:
         if self.task == "embedding":
             return [{"result": vector} for vector in self.model.encode(texts).tolist()]
         batch = self.tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
-        if self.task == "generation":
-            written = self.model.generate(**batch, max_new_tokens=requests[0]["body"]["max_tokens"], do_sample=False)
-            new = written[0, batch["input_ids"].shape[1] :]
-            return [{"text": self.tokenizer.decode(new), "tokens": len(new)}]
         best = self.model(**batch).logits.argmax(1).tolist()
         return [{"result": {"label": self.model.config.id2label[index]}} for index in best]
