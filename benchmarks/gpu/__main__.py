@@ -36,6 +36,8 @@ _CHECKS = {
     },
     "broken context": ("memory", "context"),
     "generator": ("generation", "decode"),
+    "large generator": ("generation", "large"),
+    "train large generator": ("training", "large"),
     **{f"out of memory in {part}": ("memory", part) for part in ("training", "encoder", "generator")},
 }
 

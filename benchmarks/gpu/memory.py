@@ -67,14 +67,14 @@ def encoder(folder: Path) -> str:
 def generator(folder: Path) -> str:
     need_gpu("running out of its memory")
     worker = _worker(save_model(folder, "smollm", "AutoModelForCausalLM"))
-    requests = {str(at): {"prompt": text} for at, text in enumerate(texts(16, (1000, 1900)))}
+    requests = {str(at): {"prompt": text, "max_tokens": 1} for at, text in enumerate(texts(16, (1000, 1900)))}
 
     def first_tokens() -> dict:
         answered = worker.step(list(requests), requests)
         while len(answered) < len(requests):
-            answered = worker.step([key for key in requests if "error" not in answered.get(key, ())], {}) | answered
-        worker.step([], {})
-        return answered
+            answered |= worker.step([key for key in requests if key not in answered], {})
+        worker.predictor.scheduler.prefixes.fit(0)
+        return {key: deltas[0] for key, deltas in answered.items()}
 
     expected = first_tokens()
     with _only_free(200):

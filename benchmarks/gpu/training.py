@@ -7,8 +7,11 @@ from unittest import mock
 
 import torch
 
-from benchmarks.gpu.fixtures import ON_GPU, need_gpu, write_recipe
+from benchmarks.gpu.fixtures import ON_GPU, need_gpu, save_model, write_recipe
+from tunedock import memory
 from tunedock.recipe import load_recipe
+from tunedock_serving.engine.stored_weights import is_large
+from tunedock_serving.predictors import storage
 from tunedock_training.commands.train import train_recipe
 
 
@@ -59,3 +62,11 @@ def package(folder: Path, task: str) -> str:
     passed = [name for name, variant in release.variants.items() if variant.passed]
     assert not ON_GPU or served.precision == "float16", release.variants
     return f"{', '.join(passed) or 'only float32'} passed, and it is served in {served.precision} on {served.device}"
+
+
+def large(folder: Path) -> str:
+    recipe = write_recipe(folder, "generation")
+    source = save_model(folder, "smollm", "AutoModelForCausalLM", dtype="bfloat16")
+    with mock.patch.object(memory, "LARGE_MODEL_WEIGHTS", 0), mock.patch.object(storage, "_LEAST_STORED_WEIGHTS", 1000):
+        assert is_large(storage.load_causal_lm(source)[0])
+        return learn(recipe)

@@ -1,10 +1,12 @@
 """Turning generated tokens into text, one at a time."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from llguidance import LLTokenizer
 from tokenizers.decoders import DecodeStream
+
+if TYPE_CHECKING:
+    from llguidance import LLTokenizer
 
 DECODED_CONTEXT = 4
 """How many of the prompt's tokens an answer is decoded after, since they can decide whether it starts with a space."""

@@ -1,12 +1,14 @@
 """An answer's tokens as the deltas that a caller gets, and when it ends. Both engines use this."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tunedock_serving.engine.detokenizer import Detokenizer
 from tunedock_serving.protocol import Result, add_delta
-from tunedock_serving.structured.constraint import Constraint
 from tunedock_serving.structured.parser import AnswerParser
+
+if TYPE_CHECKING:
+    from tunedock_serving.structured.constraint import Constraint
 
 
 class Logprobs(NamedTuple):

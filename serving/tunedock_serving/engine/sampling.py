@@ -1,7 +1,7 @@
 """Choosing the next token from its logits."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -11,7 +11,9 @@ from tunedock_serving.engine.output import Logprobs
 from tunedock_serving.engine.prefix_cache import Ids
 from tunedock_serving.engine.sampling_params import SamplingParams
 from tunedock_serving.protocol import RequestError
-from tunedock_serving.structured.constraint import Constraint
+
+if TYPE_CHECKING:
+    from tunedock_serving.structured.constraint import Constraint
 
 _GREEDY_BELOW = 1e-4
 

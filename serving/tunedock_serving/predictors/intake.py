@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from tunedock.manifest import Generation, Manifest
 from tunedock_serving.engine.detokenizer import DECODED_CONTEXT, Detokenizer
@@ -12,11 +12,13 @@ from tunedock_serving.engine.sampling_params import SamplingParams
 from tunedock_serving.predictors.chat import Chat
 from tunedock_serving.predictors.prompts import PromptEncoder
 from tunedock_serving.protocol import DEFAULT_NEW_TOKENS, RequestError
-from tunedock_serving.structured.constraint import Grammars
 from tunedock_serving.structured.grammar import END_THINK, THINK, AnswerShape, Calls
 from tunedock_serving.structured.parser import AnswerParser
 from tunedock_serving.structured.schemas import Schema
 from tunedock_serving.structured.tool_calls import ToolPlaces
+
+if TYPE_CHECKING:
+    from tunedock_serving.structured.constraint import Grammars
 
 _SCORED_TOKENS = 256
 
@@ -33,6 +35,9 @@ class Intake:
 
     @cached_property
     def grammars(self) -> Grammars:
+        # `make check-gpu` has to run without llguidance.
+        from tunedock_serving.structured.constraint import Grammars
+
         return Grammars(self._tokenizer, self.end_ids)
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any
 
 import llguidance.hf
 import numpy as np
-from llguidance import LLMatcher, LLTokenizer
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from numpy.typing import NDArray
 
 from tunedock_serving.protocol import RequestError
@@ -45,7 +45,7 @@ class Grammars:
 
     def _compile(self, grammar: str) -> Future[LLMatcher]:
         assert self.vocabulary
-        return self._threads.submit(LLMatcher, self.vocabulary, grammar, log_level=0, limits=LIMITS)
+        return self._threads.submit(LLMatcher, self.vocabulary, grammar, log_level=0, limits=LLParserLimits(**LIMITS))
 
 
 class Constraint:

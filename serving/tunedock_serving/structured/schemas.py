@@ -5,15 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from llguidance import LLParserLimits
-
 from tunedock_serving.protocol import RequestError
 
 Schema = dict[str, Any]
 
 MOST_BYTES, MOST_DEPTH = 2**16, 64
 # With these, a token's mask takes some 15 ms at most, and a grammar some 100 MB.
-LIMITS = LLParserLimits(max_lexer_states=50_000, max_grammar_size=100_000, verbose_errors=False)
+LIMITS: dict[str, Any] = {"max_lexer_states": 50_000, "max_grammar_size": 100_000, "verbose_errors": False}
 _ONE, _MANY = ("items", "additionalProperties"), ("anyOf", "prefixItems")
 _NAMED = ("properties", "$defs", "definitions")
 _OPENING = {"additionalProperties", "patternProperties", "minProperties"}

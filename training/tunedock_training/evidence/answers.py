@@ -1,6 +1,7 @@
 """How right a generator's answers are, beside those in a file."""
 
 import json
+import re
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,12 @@ from numpy.typing import NDArray
 
 # Shorter answers are labels or values, which are either right or wrong.
 _FREE_TEXT_CHARACTERS = 30
+_THOUGHT = re.compile(r"\s*<think>.*?</think>\s*", re.DOTALL)
+
+
+def split_thought(answer: str) -> tuple[str, str]:
+    end = found.end() if (found := _THOUGHT.match(answer)) else 0
+    return answer[:end], answer[end:]
 
 
 def parse_json(text: str) -> Any:

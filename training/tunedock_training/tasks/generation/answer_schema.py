@@ -1,29 +1,20 @@
 """The JSON Schema that a recipe names, and the training answers under it."""
 
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jsonschema
 import referencing.jsonschema
-from llguidance import LLMatcher, LLTokenizer
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
 from tunedock.errors import UserError
 from tunedock_serving.protocol import RequestError
 from tunedock_serving.structured.schemas import LIMITS, Schema, json_rule, refusal
 from tunedock_training.data.columns import list_lines
 from tunedock_training.data.text_rows import TextRows
-from tunedock_training.evidence.answers import parse_json
-
-_THOUGHT = re.compile(r"(\s*<think>.*?</think>\s*)?(.*)", re.DOTALL)
-
-
-def split_thought(answer: str) -> tuple[str, str]:
-    found = _THOUGHT.fullmatch(answer)
-    assert found
-    return found[1] or "", found[2]
+from tunedock_training.evidence.answers import parse_json, split_thought
 
 
 def read_schema(path: Path) -> Schema:
@@ -39,7 +30,7 @@ def read_schema(path: Path) -> Schema:
             "enum",
         }:
             raise ValueError("it has no `type`")
-        if error := LLMatcher.validate_grammar(f"start: {json_rule(schema)}", limits=LIMITS):
+        if error := LLMatcher.validate_grammar(f"start: {json_rule(schema)}", limits=LLParserLimits(**LIMITS)):
             raise refusal(error)
         jsonschema.Draft202012Validator.check_schema(schema)
     except (ValueError, RecursionError, jsonschema.SchemaError) as error:
@@ -60,7 +51,7 @@ class AnswerSchema:
         if "text" in rows.columns:
             raise UserError("generation.schema is for rows with answers, and these are plain texts. Remove it.")
         grammar = f"start: {json_rule(self._schema, spaced=True)}"
-        matcher, problems = LLMatcher(LLTokenizer("byte"), grammar, log_level=0, limits=LIMITS), {}
+        matcher, problems = LLMatcher(LLTokenizer("byte"), grammar, log_level=0, limits=LLParserLimits(**LIMITS)), {}
         for line, record in zip(rows.lines.tolist(), rows.records(), strict=True):
             for answer in _answers(record):
                 if problem := self._problem(split_thought(answer)[1], matcher):

@@ -10,8 +10,8 @@ import numpy as np
 from tunedock_serving.predictors.generation import Generator
 from tunedock_serving.protocol import Result
 from tunedock_training.data.text_rows import TextRows
+from tunedock_training.evidence.answers import split_thought
 from tunedock_training.tasks.base import ROWS_AT_ONCE
-from tunedock_training.tasks.generation.answer_schema import split_thought
 
 # Writing costs far more than scoring a given answer, and a run does it for two models and the gate for each precision.
 _SAMPLE_BYTES, _SAMPLE_ROWS = 2**15, (20, 256)

@@ -10,7 +10,6 @@ from tunedock_training.data.columns import as_list, option
 from tunedock_training.data.roles import Columns, RowShapes, input_column
 from tunedock_training.data.texts import Texts
 from tunedock_training.tasks.data import NOT_ENGLISH
-from tunedock_training.tasks.generation.answer_schema import AnswerSchema, read_schema
 from tunedock_training.tasks.text_data import TextData
 
 _CHATS = ("messages", "conversations", "conversation")
@@ -34,6 +33,8 @@ class GenerationData(TextData):
         super().__init__(recipe)
         self.schema = None
         if path := recipe.generation.schema_file:
+            from tunedock_training.tasks.generation.answer_schema import AnswerSchema, read_schema
+
             self.schema = read_schema(path)
             for rows in (self.source, self.validation) if recipe.data.validation else (self.source,):
                 AnswerSchema(self.schema).check(rows)

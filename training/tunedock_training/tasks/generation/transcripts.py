@@ -19,7 +19,6 @@ from tunedock_training.data.conversations import Messages
 from tunedock_training.data.text_rows import TextRows
 from tunedock_training.models.tokenization import Encoded, TokenIds
 from tunedock_training.tasks.generation import chats
-from tunedock_training.tasks.generation.answer_schema import AnswerSchema
 
 GIVEN = -2
 """A token that is read, and not learnt, is stored as `GIVEN - id`."""
@@ -33,8 +32,11 @@ def encode_rows(generator: Generator, rows: TextRows, limit: int | None = None) 
     An example's target is the number of its row.
     """
     limit = limit or min(generator.manifest.max_length, get_task(generator.manifest.task).max_length)
-    schema = generator.settings.answer_schema
-    records = rows.records() if schema is None else map(AnswerSchema(schema).rewritten, rows.records())
+    records = rows.records()
+    if (schema := generator.settings.answer_schema) is not None:
+        from tunedock_training.tasks.generation.answer_schema import AnswerSchema
+
+        records = map(AnswerSchema(schema).rewritten, records)
     counts: list[int] = []
     owners: list[int] = []
     cut: list[int] = []
