@@ -10,7 +10,7 @@ stamp=$(cat "$pins" tests/engines/build-vllm.sh .python-version | sha256sum)
 
 version=$(.venv/bin/python -c 'from tunedock.engines import VLLM_VERSION; print(VLLM_VERSION)')
 source_hash=bed160ade6d9683b1001be352e5c8f23a32173185044aca96a8d0f23223f369a
-export UV_NATIVE_TLS=1 UV_COMPILE_BYTECODE=1 VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1
+export UV_NATIVE_TLS=1 VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1
 python=$folder/bin/python uv=$PWD/.venv/bin/uv
 install() { "$uv" pip install --quiet --python "$python" --constraint "$pins" "$@"; }
 .venv/bin/python -m venv --clear "$folder"

@@ -2,6 +2,7 @@
 # Runs the tests that need vLLM: the one in TUNEDOCK_VLLM, or else one that is built for the processor and kept.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
+unset PYTHONDONTWRITEBYTECODE
 if [ -z "${TUNEDOCK_VLLM:-}" ]; then
   folder=${TUNEDOCK_TOOLS:-$HOME/.cache/tunedock/tools}/vllm
   tests/engines/build-vllm.sh "$folder"

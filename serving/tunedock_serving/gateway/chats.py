@@ -11,6 +11,7 @@ from tunedock_serving.protocol import MAX_TEXT_CHARACTERS, RequestError, encode
 from tunedock_serving.structured.schemas import check_depth
 
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,128}$")]
+_Object = Annotated[dict[str, Any], AfterValidator(check_depth)]
 # Beside the messages' own text: JSON's punctuation, and characters of several bytes.
 _MOST_BYTES = 5 * MAX_TEXT_CHARACTERS
 
@@ -37,7 +38,7 @@ def _parsed(arguments: object) -> object:
 
 class _Called(BaseModel):
     name: _Name
-    arguments: Annotated[dict[str, Any], BeforeValidator(_parsed)] = {}
+    arguments: Annotated[_Object, BeforeValidator(_parsed)] = {}
 
 
 class _Call(BaseModel):
@@ -64,13 +65,10 @@ class Message(BaseModel):
         return self.model_dump(exclude_none=True, exclude=None if self.tool_calls else {"tool_calls"})
 
 
-_Schema = Annotated[dict[str, Any], AfterValidator(check_depth)]
-
-
 class _Function(BaseModel):
     name: _Name
     description: Text | None = None
-    parameters: _Schema | None = None
+    parameters: _Object | None = None
     strict: bool | None = None
 
 
@@ -84,7 +82,7 @@ class NamedTool(Tool):
 
 
 class _JsonSchema(BaseModel):
-    content: Annotated[_Schema, Field(alias="schema")]
+    content: Annotated[_Object, Field(alias="schema")]
 
 
 class ResponseFormat(Body):
@@ -104,7 +102,6 @@ class ResponseFormat(Body):
 
 def check_size(request: dict[str, Any]) -> None:
     """Tools and their calls hold text too, and the worker has to be able to read all of it."""
-    check_depth([each.get("tool_calls") for each in request["messages"]])
     try:
         size = len(encode(request))
     except PydanticSerializationError:
