@@ -109,6 +109,20 @@ def test_a_grammar_that_is_slow_to_compile_holds_up_nobody_and_gets_400(generato
     assert results["slow"][0]["error"]["code"] == 400
 
 
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"$ref": "#/$defs/0", "$defs": {str(at): {"items": {"$ref": f"#/$defs/{at + 1}"}} for at in range(1200)}},
+        {"properties": {"a": {"pattern": "^((a{99})b{2}){99}$"}}},
+        {"const": "a" * 2000},
+        {"pattern": "a{999}b{999}"},
+    ],
+    ids=["references", "pattern", "constant", "counts"],
+)
+def test_what_would_crash_or_stall_the_grammar_library_is_refused_first(generator, schema):
+    assert "too costly" in generator.predict(["a"], schema=schema)[0]["error"]["message"]
+
+
 def test_forced_tokens_take_no_pass_of_their_own(generator, monkeypatch):
     passes, forward = [], generator.decoder.forward
     monkeypatch.setattr(generator.decoder, "forward", lambda *given: passes.append(1) or forward(*given))

@@ -10,6 +10,7 @@ from tunedock_serving.protocol import RequestError
 Schema = dict[str, Any]
 
 MOST_BYTES, MOST_DEPTH = 2**16, 64
+_MOST_REFERRING, _MOST_REPEATS = 400, 1000
 # With these, a token's mask takes some 15 ms at most, and a grammar some 100 MB.
 LIMITS: dict[str, Any] = {"max_lexer_states": 50_000, "max_grammar_size": 100_000, "verbose_errors": False}
 _ONE, _MANY = ("items", "additionalProperties"), ("anyOf", "prefixItems")
@@ -22,6 +23,7 @@ def json_rule(schema: Schema, *, spaced: bool = False, lenient: bool = False) ->
 
     A keyword that no grammar can enforce is an error, unless `lenient`.
     """
+    _refuse_costly(schema)
     if not any(map(_intersects, _objects(schema, 0))):
         schema = _closed(schema)
     space = " " if spaced else " ?"
@@ -43,6 +45,41 @@ def refusal(error: str) -> RequestError:
     """From llguidance's message, which goes on to quote the grammar."""
     cause = re.sub(r"^(at \d+\(\d+\): |failed to compile JSON schema: )+", "", error.strip().partition("\n")[0])
     return RequestError(400, f"The schema is unsupported or too costly ({cause[:200]}). Simplify it.")
+
+
+def _refuse_costly(schema: Schema) -> None:
+    """llguidance has no limit of its own on these. One overflows its stack, and the other stalls a whole batch."""
+    if _on_the_way_to_references(schema) > _MOST_REFERRING:
+        raise refusal(f"over {_MOST_REFERRING} of its parts lead to a $ref")
+    if any(_least_repeats(part) > _MOST_REPEATS for part in _objects(schema, 0)):
+        raise refusal(f"a pattern or a constant asks for over {_MOST_REPEATS} characters")
+
+
+def _on_the_way_to_references(value: Any) -> int:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    below = sum(map(_on_the_way_to_references, parts))
+    return below + (isinstance(value, dict) and bool(below or "$ref" in value))
+
+
+def _least_repeats(part: Schema) -> int:
+    constants = [part.get("const"), *(part["enum"] if isinstance(part.get("enum"), list) else ())]
+    named = part.get("patternProperties")
+    patterns = [part.get("pattern"), *(named if isinstance(named, dict) else ())]
+    return max(*map(len, map(str, constants)), 0, *(_repeats(each) for each in patterns if isinstance(each, str)))
+
+
+def _repeats(pattern: str) -> int:
+    """How many characters its counts, as in (a{9}){9}, add to it at least."""
+    groups, last = [0], 1
+    for mark, count in re.findall(r"(\\.|[^{])|\{(\d{1,9})", pattern):
+        if count:
+            groups[-1] += last * max(0, int(count) - 1)
+        elif mark == ")" and groups[1:]:
+            last = groups.pop() + 1
+            groups[-1] += last - 1
+        else:
+            groups, last = groups + [0] * (mark == "("), 1
+    return sum(groups)
 
 
 def _objects(value: Any, depth: int) -> Iterator[Schema]:
