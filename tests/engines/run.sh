@@ -6,6 +6,6 @@ unset PYTHONDONTWRITEBYTECODE
 if [ -z "${TUNEDOCK_VLLM:-}" ]; then
   folder=${TUNEDOCK_TOOLS:-$HOME/.cache/tunedock/tools}/vllm
   tests/engines/build-vllm.sh "$folder"
-  export TUNEDOCK_VLLM=$folder/bin/vllm
+  export TUNEDOCK_VLLM=$folder/bin/vllm VLLM_CACHE_ROOT=$folder/cache
 fi
 exec tests/support/offline.sh .venv/bin/pytest -m vllm tests/engines "$@"

@@ -38,10 +38,14 @@ def checkpoint_size(folder: Path) -> tuple[torch.dtype, int]:
     return counts.most_common(1)[0][0], counts.total()
 
 
+def loading_dtype(folder: Path) -> torch.dtype:
+    stored, count = checkpoint_size(folder)
+    return stored if count > memory.LARGE_MODEL_WEIGHTS else torch.float32
+
+
 def load_causal_lm(folder: Path, *, four_bit: bool = False, **config: Any) -> tuple[Any, list[str]]:
     """As `load_weights`. It computes in float32, and a large one's 16-bit matrices stay mapped from their files."""
-    stored, count = checkpoint_size(folder)
-    dtype = stored if count > memory.LARGE_MODEL_WEIGHTS else torch.float32
+    dtype = loading_dtype(folder)
     module, absent = load_weights(AutoModelForCausalLM, folder, four_bit, dtype, **config)
     if dtype != torch.float32:
         for weight in module.parameters():
@@ -49,7 +53,7 @@ def load_causal_lm(folder: Path, *, four_bit: bool = False, **config: Any) -> tu
                 keep_as_stored(weight, torch.empty(0, device=weight.device))
         place(module, str(module.device))
         _restore_float32(module, folder)
-    module.stored_dtype = stored
+    module.stored_dtype = checkpoint_size(folder)[0]
     return module, absent
 
 

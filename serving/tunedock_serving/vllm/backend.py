@@ -69,6 +69,7 @@ class Vllm:
                 f"{__package__}.dequantize",
                 str(self._launch.weights),
                 str(launch.weights),
+                launch.precision,
             ]
             async with process.started(command, self._scratch, dict(os.environ)) as child:
                 if await child.ended():
