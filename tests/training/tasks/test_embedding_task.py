@@ -12,7 +12,7 @@ from tests.support.commands import package, predictions, refusal, tunedock, writ
 from tests.support.models import REVIEWS, review_rows
 from tests.support.other_tasks import save_tiny_embedder
 from tunedock.recipe import load_recipe
-from tunedock_training.evidence.similarity import correlations, retrieval
+from tunedock_training.evidence.similarity import correlations, cosines_of, rank_scores, ranks
 from tunedock_training.tasks.embedding.task import _contrastive_loss, _ordering_loss
 
 EMBEDDING = ("--set", "task=embedding")
@@ -99,7 +99,7 @@ def test_losses_and_scores_match_their_references():
     expected = losses.MultipleNegativesRankingLoss(None).compute_loss_from_embeddings(texts, None)
     torch.testing.assert_close(_contrastive_loss(vectors, torch.arange(36).view(12, 3)), expected)
     cosines = util.pairwise_cos_sim(*texts[:2])
-    assert correlations(vectors.numpy(), similarities.numpy()) == pytest.approx(
+    assert correlations(cosines_of(vectors.numpy()), similarities.numpy()) == pytest.approx(
         {"spearman": stats.spearmanr(cosines, similarities)[0], "pearson": stats.pearsonr(cosines, similarities)[0]}
     )
 
@@ -107,7 +107,7 @@ def test_losses_and_scores_match_their_references():
 def test_a_repeated_text_is_not_its_own_wrong_answer():
     keys = np.array([[0, 3], [1, 3], [2, 4], [2, 5]])
     vectors = np.eye(2, dtype=np.float32)[[[0, 0], [0, 0], [1, 1], [1, 1]]]
-    assert retrieval(vectors, keys) == {"mrr": 1, "recall_at_1": 1}
+    assert rank_scores(ranks(vectors, keys)) == {"mrr": 1, "recall_at_1": 1}
     assert _contrastive_loss(torch.from_numpy(vectors), torch.from_numpy(keys)) < 1e-6
 
 
