@@ -39,7 +39,7 @@ def main(folder: Path) -> None:
     rows = (json.dumps({"text": f"Order {at} left the depot on day {at % 7}. " * 3}) for at in range(36))
     (folder / "rows.jsonl").write_text("\n".join(rows))
     recipe = {"name": "large", "task": "generation", "base_model": "base", "data": {"train": "rows.jsonl"}}
-    (folder / "recipe.yaml").write_text(json.dumps(recipe | {"training": {"steps": 2}}))
+    (folder / "recipe.yaml").write_text(json.dumps(recipe | {"training": {"steps": 1}}))
     measure("train", folder, "train", "recipe.yaml", "--out", "run")
     measure("package", folder, "package", "run")
     release = folder / "releases" / "large.json"

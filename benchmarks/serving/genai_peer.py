@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.serving.servers import HERE, QUIET, TOOLS
 
 _PACKAGES = ("openvino-genai", "optimum-intel", "nncf")
-# Its defaults; activations left in float, or quantized in larger groups; and prompt lookup.
-_SETTINGS = [{}, {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}, {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 64}, {"drafts": 4}]
+# Its defaults; activations left in float; and prompt lookup.
+_SETTINGS = [{}, {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}, {"drafts": 4}]
 
 
 def _program(name: str) -> Path:

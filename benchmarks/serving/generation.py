@@ -30,15 +30,15 @@ def stories(tweets: list[str]) -> dict:
 
     system = {"role": "system", "content": "Keep these posts in mind.\n" + "\n".join(tweets[100:130])}
     return {
-        "one caller": ([(chat(each), 64) for each in tweets[:4]], 1),
-        "16 callers": ([(chat(each), 16 << at % 3) for at, each in enumerate(tweets[4:52])], CLIENTS),
+        "one caller": ([(chat(each), 64) for each in tweets[:3]], 1),
+        "16 callers": ([(chat(each), 16 << at % 3) for at, each in enumerate(tweets[4:36])], CLIENTS),
         "shared prompt": ([(chat(each, system), 8) for each in tweets[52:68]], CLIENTS),
     }
 
 
 def records(texts: list[str]) -> dict:
     items = [([{"role": "user", "content": text}], 200) for text in texts]
-    return {"one caller": (items[:16], 1), "16 callers": (items[16:96], CLIENTS)}
+    return {"one caller": (items[:12], 1), "16 callers": (items[12:60], CLIENTS)}
 
 
 def over_http(url: str, items: list, clients: int) -> dict:

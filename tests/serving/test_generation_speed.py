@@ -32,7 +32,7 @@ def in_precision(model, precision):
     return Generator(model, FastPath(precision, "cpu", None))
 
 
-@given(st.integers(1, 9), st.integers(1, 40), st.sampled_from([2, 64, 20_000]), st.sampled_from([1, 1000]))
+@given(st.integers(1, 9), st.integers(1, 40), st.sampled_from([3, 64, 20_000]), st.sampled_from([1, 1000]))
 def test_an_int8_layer_is_near_the_float_one_with_outliers_too(rows, outputs, inputs, outlier):
     torch.manual_seed(rows)
     layer, states = torch.nn.Linear(inputs, outputs), torch.randn(rows, inputs)

@@ -8,7 +8,7 @@ import numpy as np
 from numba import carray, prange
 from numpy.typing import NDArray
 
-from tunedock_serving.engine.int8.tiles import COLUMNS, ROWS, float_tile, floats_at, integer_tile
+from tunedock_serving.engine.int8.tiles import BLOCK_BYTES, COLUMNS, GROUP, ROWS, float_tile, floats_at, grouped_tile
 
 Array = NDArray[Any]
 F32 = np.float32
@@ -22,15 +22,15 @@ def _compiled[F: Callable[..., Any]](*, parallel: bool = False) -> Callable[[F],
 
 @_compiled()
 def quantize(rows: Array) -> tuple[Array, Array]:
-    """Each row gets a scale of its own, and as many of 16 bits as a 32-bit sum has room for. So outliers do no harm."""
-    top = min(2**15 - 1, (2**31 - 1) // (127 * rows.shape[1]))
-    levels, steps, bits = np.empty(rows.shape, np.int16), np.empty(len(rows), F32), rows.view(np.int32)
+    """To 16 bits, in which outliers do no harm. Each row gets a scale of its own, and is filled up to whole groups."""
+    levels = np.zeros((len(rows), rows.shape[1] + -rows.shape[1] % GROUP), np.int16)
+    steps, bits = np.empty(len(rows), F32), rows.view(np.int32)
     for row in range(len(rows)):
         # Without their signs, floats are in the order of their bits, and NaN is the highest.
         highest = np.int32(1)
         for at in range(rows.shape[1]):
             highest = max(highest, np.int32(bits[row, at] & 0x7FFFFFFF))
-        steps[row] = max(np.int32(highest).view(F32), F32(1e-20)) / F32(top) if highest < 0x7F800000 else np.nan
+        steps[row] = max(np.int32(highest).view(F32), F32(1e-20)) / F32(2**15 - 2) if highest < 0x7F800000 else np.nan
         gain = F32(1) / steps[row]
         for at in range(rows.shape[1]):
             levels[row, at] = np.int32(np.rint(rows[row, at] * gain))
@@ -38,20 +38,20 @@ def quantize(rows: Array) -> tuple[Array, Array]:
 
 
 @_compiled(parallel=True)
-def multiply(levels: Array, steps: Array, panels: Array, scales: Array, bias: Array) -> Array:
-    """`panels` is outputs / 16, by inputs / 2, by 16 outputs and 2 inputs."""
-    count, out = len(levels), np.empty((len(levels), len(scales)), F32)
-    sums = out.view(np.int32)
-    for panel in prange(len(panels)):
-        first = np.int64(panel) * COLUMNS
-        right = panels.ctypes.data + np.int64(panel) * panels.strides[0]
+def multiply(levels: Array, steps: Array, blocks: Array, bias: Array) -> Array:
+    """`blocks` has a row for each sixteen outputs, and in it a block for each group of inputs."""
+    count, out = len(levels), np.empty((len(levels), len(bias)), F32)
+    for panel in prange(len(blocks)):
+        first, groups = np.int64(panel) * COLUMNS, blocks.shape[1]
+        right = blocks.ctypes.data + np.int64(panel) * blocks.strides[0]
         for row in range(0, count, ROWS):
-            left, target = levels.ctypes.data + row * levels.strides[0], sums[row, first:].ctypes.data
-            rows, pairs = min(ROWS, count - row), panels.shape[1]
-            integer_tile(rows, left, levels.strides[0], right, 2 * COLUMNS, pairs, target, out.strides[0])
+            left = levels.ctypes.data + row * levels.strides[0]
+            target = out.ctypes.data + row * out.strides[0] + 4 * first
+            rows = min(ROWS, count - row)
+            grouped_tile(rows, left, levels.strides[0], right, BLOCK_BYTES, groups, target, out.strides[0])
     for row in range(count):
-        for at in range(len(scales)):
-            out[row, at] = F32(F32(out[row, at]).view(np.int32)) * scales[at] * steps[row] + bias[at]
+        for at in range(len(bias)):
+            out[row, at] = out[row, at] * steps[row] + bias[at]
     return out
 
 

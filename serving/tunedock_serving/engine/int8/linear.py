@@ -10,7 +10,7 @@ from transformers.pytorch_utils import Conv1D
 
 from tunedock_serving.engine.int8 import kernels
 from tunedock_serving.engine.int8.kernels import Array
-from tunedock_serving.engine.int8.tiles import COLUMNS
+from tunedock_serving.engine.int8.tiles import BLOCK_BYTES, COLUMNS, GROUP
 from tunedock_serving.engine.lora import merged_rows
 from tunedock_serving.patches import replace_forward
 
@@ -26,26 +26,29 @@ def _share_threads() -> None:
 
 
 class Int8Weights:
-    """Symmetric, with a scale for each output."""
+    """Symmetric, with a scale for each output and each group of inputs."""
 
     def __init__(self, layer: Any) -> None:
         _share_threads()
         self._outputs, inputs = layer.weight.shape[:: -1 if isinstance(layer, Conv1D) else 1]
         padded = self._outputs + -self._outputs % COLUMNS
-        self._panels = np.empty((padded // COLUMNS, inputs // 2, COLUMNS, 2), np.int8)
-        self._scales, self._bias = np.empty(padded, np.float32), np.zeros(padded, np.float32)
+        groups = -(-inputs // GROUP)
+        self._blocks = np.empty((padded // COLUMNS, groups, BLOCK_BYTES), np.int8)
+        self._bias = np.zeros(padded, np.float32)
         if layer.bias is not None:
             self._bias[: self._outputs] = layer.bias.detach().numpy()
         for start in range(0, padded, _ROWS_AT_ONCE):
             rows = merged_rows(layer, slice(start, start + _ROWS_AT_ONCE))
-            rows = nn.functional.pad(rows, (0, 0, 0, -len(rows) % COLUMNS))
-            scales = rows.abs().amax(1, keepdim=True).clamp(min=1e-20) / 127
-            levels = (rows / scales).round_().to(torch.int8).reshape(-1, COLUMNS, inputs // 2, 2).transpose(1, 2)
-            self._panels[start // COLUMNS :][: len(levels)] = levels.numpy()
-            self._scales[start:][: len(rows)] = scales[:, 0].numpy()
+            rows = nn.functional.pad(rows, (0, -inputs % GROUP, 0, -len(rows) % COLUMNS))
+            grouped = rows.reshape(-1, COLUMNS, groups, GROUP).transpose(1, 2).contiguous()
+            scales = grouped.abs().amax(3, keepdim=True).clamp(min=1e-20) / 127
+            # Two neighbouring weights move as one 16-bit number.
+            pairs = (grouped / scales).round_().to(torch.int8).view(torch.int16).transpose(2, 3).flatten(2)
+            parts = [each.contiguous().view(torch.int8) for each in (pairs, scales.flatten(2))]
+            self._blocks[start // COLUMNS :][: len(pairs)] = torch.cat(parts, 2).numpy()
 
     def times(self, quantized: tuple[Array, Array]) -> Array:
-        return kernels.multiply(*quantized, self._panels, self._scales, self._bias)[:, : self._outputs]
+        return kernels.multiply(*quantized, self._blocks, self._bias)[:, : self._outputs]
 
     def __call__(self, states: Tensor) -> Tensor:
         rows = states.detach().reshape(-1, states.shape[-1]).contiguous().numpy()
@@ -56,6 +59,6 @@ def quantize_linears(model: nn.Module) -> None:
     """Each gets its `Int8Weights` as its `forward`, with any adapter merged into them."""
     layer: Any
     for layer in model.modules():
-        if type(layer) in (nn.Linear, Conv1D) and layer.weight.shape[type(layer) is nn.Linear] % 2 == 0:
+        if type(layer) in (nn.Linear, Conv1D):
             replace_forward(layer, Int8Weights(layer))
             layer.lora_down = layer.lora_up = None
