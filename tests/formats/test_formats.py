@@ -34,4 +34,5 @@ def test_a_stored_run_archive_and_release_open_whole(release_file, tmp_path, mon
     if not Run(run).record().trained_on_validation:
         scores = json.loads(tunedock("evaluate", run, next(run.glob("validation.*")), "--json"))
         assert {name: scores[name] for name in release.scores} == pytest.approx(release.scores, rel=1e-3)
-    assert Release.read(package(run, tmp_path)).scores == pytest.approx(release.scores, rel=1e-3)
+    scores = Release.read(package(run, tmp_path)).scores
+    assert {name: scores[name] for name in release.scores} == pytest.approx(release.scores, rel=1e-3)

@@ -6,7 +6,6 @@ from functools import cache
 
 import numpy as np
 import pytest
-import torch
 import transformers
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -118,9 +117,9 @@ def taught(tmp_path_factory):
 
 def served(generator, messages, prompt, ids):
     """The text that a caller gets if the model writes `ids`, which must end the answer with their last."""
-    request = generator.new_request(messages=messages, max_tokens=len(ids) + 1)
-    assert request.new_ids == prompt
-    pieces = [request.sample(torch.eye(len(generator.tokenizer))[token]) for token in ids]
+    output = generator.new_request(messages=messages, max_tokens=len(ids) + 1).output
+    assert output.prompt == prompt
+    pieces = [output.add(token) for token in ids]
     assert [piece.get("finish_reason") for piece in pieces] == [None] * (len(ids) - 1) + ["stop"]
     return "".join(piece["text"] for piece in pieces)
 
