@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, cast
 
 import aiohttp
 import uvloop
@@ -29,6 +28,8 @@ from tunedock_serving.gateway.metrics import Metrics
 from tunedock_serving.gateway.routes import Gateway
 from tunedock_serving.machine import this_machine
 from tunedock_serving.vllm.choice import driver_suits, takes_vllm
+
+_Running = Callable[..., contextlib.AbstractAsyncContextManager[Backend]]
 
 
 def serve_archive(
@@ -94,10 +95,9 @@ async def _serve(
             await asyncio.sleep(options.drain_seconds)
 
 
-async def _choose_backend(
-    archive: Unpacked, options: ServerOptions
-) -> Callable[..., contextlib.AbstractAsyncContextManager[Backend]]:
+async def _choose_backend(archive: Unpacked, options: ServerOptions) -> _Running:
     if not takes_vllm(archive, options, has_gpu=this_machine().has_gpu and driver_suits()):
         return torchserve_backend.running
     # With no worker to tokenize for it, only this engine brings transformers into the gateway's process.
-    return cast(Any, await asyncio.to_thread(resolve_name, "tunedock_serving.vllm.backend:running"))
+    running: _Running = await asyncio.to_thread(resolve_name, "tunedock_serving.vllm.backend:running")
+    return running

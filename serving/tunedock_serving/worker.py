@@ -114,7 +114,7 @@ class Worker:
                     return deltas
         except Exception as error:
             self.check()
-            return deltas | {key: [*deltas.get(key, []), _failure(error)] for key in scheduler.requests}
+            return deltas | {key: [*deltas.get(key, []), _failure(error)] for key in map(str, scheduler.requests)}
 
 
 def _failure(error: Exception) -> Result:

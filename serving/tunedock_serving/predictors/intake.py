@@ -142,7 +142,9 @@ class Intake:
                 400, f"logit_bias takes this model's token ids, which end at {self._vocabulary_size - 1}."
             )
         layout = self._manifest.layout
-        defaults = {"temperature": usual_temperature if (layout.answer, layout.messages) == (None, None) else 0}
+        defaults: dict[str, Any] = {
+            "temperature": usual_temperature if (layout.answer, layout.messages) == (None, None) else 0
+        }
         defaults |= self._settings.sampling.model_dump(exclude_none=True)
         penalty = {} if repetition_penalty is None else {"repetition_penalty": repetition_penalty}
         processors = self._settings.logits_processors | penalty

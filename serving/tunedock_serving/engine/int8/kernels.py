@@ -15,7 +15,10 @@ F32 = np.float32
 
 
 def _compiled[F: Callable[..., Any]](*, parallel: bool = False) -> Callable[[F], F]:
-    """Sums may be reordered into vectors. NaN and infinity keep their meaning, so that an overflow shows."""
+    """Sums may be reordered into vectors. NaN and infinity keep their meaning, so that an overflow shows.
+
+    Numba's cache does not notice a change to tiles.py, unless this file is touched too.
+    """
     options = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "nogil": True, "cache": True}
     return cast(Callable[[F], F], numba.njit(parallel=parallel, **options))
 

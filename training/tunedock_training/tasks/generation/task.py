@@ -110,7 +110,7 @@ class Generation(Task[TextRows]):
         return each.sum(), each
 
     def judge(self, rows: Encoded, outputs: Values) -> Scores:
-        return perplexity(float(outputs.sum()), rows.counts.sum())
+        return perplexity(float(outputs.sum()), int(rows.counts.sum()))
 
     def validate(self, model: Model) -> Scores:
         return self._findings(model).scores
@@ -194,7 +194,7 @@ class Generation(Task[TextRows]):
 
 
 def _perplexity(generator: Generator, rows: Encoded) -> Scores:
-    return perplexity(all_losses(generator, rows).sum(), rows.counts.sum())
+    return perplexity(all_losses(generator, rows).sum(), int(rows.counts.sum()))
 
 
 def _answer_scores(answers: Iterable[Answered]) -> AnswerScores:
