@@ -44,7 +44,7 @@ def main(folder: Path) -> None:
     measure("package", folder, "package", "run")
     release = folder / "releases" / "large.json"
     print(f"archive: {Release.read(release).size / 2**20 / weights:.3f} times the weights")
-    with servers.tunedock(release) as server:
+    with servers.tunedock(release, "--threads=1") as server:
         httpx.post(f"{server.url}/score", json={"text": "Order", "max_token_number": 8}, timeout=600).raise_for_status()
         gateway = psutil.Process(server.pid)
         total = sum(map(peak_mb, [gateway, *gateway.children(recursive=True)]))

@@ -53,3 +53,8 @@ def gpu_precisions(gated: Collection[Precision], stored: Precision, *, has_bfloa
     """The best first. A model that is stored in bfloat16 may have activations past the range of float16."""
     order: list[Precision] = ["bfloat16", "float16"] if stored == "bfloat16" else ["float16", "bfloat16"]
     return [*(each for each in order if each in gated and (has_bfloat16 or each == "float16")), "float32"]
+
+
+def splits_heads(gpus: int, attention_heads: int, kv_heads: int) -> bool:
+    """For tensor parallelism. KV heads are split over the GPUs, or each is copied to the same number of them."""
+    return not attention_heads % gpus and not (kv_heads % gpus and gpus % kv_heads)

@@ -56,7 +56,7 @@ def _running(command: list, port: int, ready: str, body: object = None, **option
     ):
         try:
             while True:
-                if process.poll() is not None or time.perf_counter() - started > 300:
+                if process.poll() is not None or time.perf_counter() - started > 600:
                     raise RuntimeError(
                         f"{command[0]} did not start:\n{os.pread(log.fileno(), 2**20, 0).decode()[-3000:]}"
                     )

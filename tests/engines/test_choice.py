@@ -9,6 +9,7 @@ from tunedock.release import Release
 from tunedock.server_options import ServerOptions
 from tunedock_serving.archive import unpack
 from tunedock_serving.vllm.choice import takes_vllm
+from tunedock_serving.vllm.process import Launch
 
 
 @pytest.fixture
@@ -16,7 +17,8 @@ def failing_vllm(tmp_path, monkeypatch):
     (command := tmp_path / "vllm").write_text(
         "#!/bin/sh\n"
         "echo 'WARNING 01-01 00:00:00 [a.py:1] OSError: harmless'\n"
-        "echo '(EngineCore pid=1) ERROR 01-01 00:00:00 [core.py:1] ValueError: No memory for the cache blocks.'\n"
+        "echo '(EngineCore pid=1) ERROR 01-01 00:00:00 [core.py:1] ValidationError: 1 validation error'\n"
+        "echo '  Value error, No memory for the cache blocks. [type=value_error]'\n"
         "echo '(APIServer pid=2) RuntimeError: Engine core initialization failed.'\n"
     )
     command.chmod(0o755)
@@ -48,6 +50,12 @@ def test_what_vllm_lacks_stays_on_the_embedded_engine(release, tmp_path, failing
 def test_a_failed_start_ends_serve_with_the_first_error(generator_release, failing_vllm):
     message = refusal("serve", generator_release, "--engine=vllm", "--port=0")
     assert "vLLM did not start: ValueError: No memory for the cache blocks. Correct" in message
+
+
+@pytest.mark.parametrize(("heads", "split"), [((32, 8), "tensor"), ((4, 1), "tensor"), ((9, 3), "pipeline")])
+def test_two_gpus_divide_the_heads_or_else_the_layers(heads, split, tmp_path):
+    launch = Launch(tmp_path, tmp_path, None, "bfloat16", 2048, True, heads)
+    assert f"--{split}-parallel-size=2" in launch.arguments(ServerOptions(gpus=2), tmp_path)
 
 
 def test_a_gpu_takes_the_stored_precision_and_a_t4_only_float16():

@@ -1,6 +1,6 @@
 """What keeps a model from running as planned. Each function gives the cause, or None. `gpus` is None if unknown."""
 
-from tunedock.engines import VLLM_LEAST_DRIVER, VLLM_VERSION
+from tunedock.engines import VLLM_LEAST_DRIVER, VLLM_VERSION, splits_heads
 from tunedock_infra.stack.gpus import Gpus
 from tunedock_infra.workload import gpu_memory
 from tunedock_infra.workload.model import Model
@@ -34,8 +34,7 @@ def to_vllm(model: Model, gpus: Gpus | None) -> str | None:
         return f"cannot run on vLLM: {facts.vllm_objection}"
     if not model.config.gpu:
         return "has no GPU, which vLLM needs"
-    # KV heads are split over the GPUs, or each is copied to the same number of them.
-    if facts and (facts.attention_heads % model.gpus or (facts.kv_heads % model.gpus and model.gpus % facts.kv_heads)):
+    if facts and not splits_heads(model.gpus, facts.attention_heads, facts.kv_heads):
         return (
             f"has {facts.attention_heads} attention heads and {facts.kv_heads} KV heads, "
             f"which vLLM cannot split over {model.gpus} GPUs"

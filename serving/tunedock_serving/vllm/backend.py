@@ -13,6 +13,7 @@ from transformers import GenerationConfig
 
 from tunedock.server_options import ServerOptions
 from tunedock_serving.archive import MODEL_FOLDER, Unpacked, weights_folder
+from tunedock_serving.engine.kv_cache import head_counts
 from tunedock_serving.gateway.admission import Admission
 from tunedock_serving.gateway.generating import GenerationRoutes
 from tunedock_serving.gateway.metrics import Metrics
@@ -136,7 +137,8 @@ def _plan(archive: Unpacked, options: ServerOptions) -> process.Launch:
     precisions = choose_precisions(manifest, device, options.precision, precision_name(checkpoint_size(weights)[0]))
     precision = next(each for each in precisions if each != "int8")
     rank = adapter_rank(folder, manifest)
-    return process.Launch(weights, folder, rank, precision, manifest.max_length, device == "cuda")
+    heads = head_counts(load_config(weights))
+    return process.Launch(weights, folder, rank, precision, manifest.max_length, device == "cuda", heads)
 
 
 def _generation_config(folder: Path) -> GenerationConfig:

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tunedock.engines import VLLM_GPU_SHARE, VLLM_LORA_RANKS
+from tunedock.engines import VLLM_GPU_SHARE, VLLM_LORA_RANKS, splits_heads
 from tunedock.manifest import Precision
 from tunedock.runtime import KEYS_VARIABLE
 from tunedock.server_options import ServerOptions
@@ -21,6 +21,7 @@ BASE, ADAPTER = "base", "adapter"
 # Its input closes when `serve` ends in any way, and the whole process group then goes, with its files.
 _TETHERED = 'exec 3<&0; (read -r _ <&3; rm -rf "$0"; kill -KILL 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
 _EXCEPTION = re.compile(r"(?:^|[\])] )((?:[\w.]+\.)?\w*(?:Error|Exception): .+|.*\berror: .+)")
+_INVALID_SETTING = re.compile(r".*  Value error, (.*) \[type=.*")
 _LOGGED_ERROR = re.compile(r"\bERROR [\d: -]+\[.*?\] (.*\w.*)")
 
 
@@ -33,8 +34,12 @@ class Launch:
     precision: Precision
     window: int
     on_gpu: bool
+    heads: tuple[int, int]
+    """Of queries, and of keys and values."""
 
     def arguments(self, options: ServerOptions, socket: Path) -> list[str]:
+        # Where the heads cannot be divided, the layers are.
+        split = "tensor" if splits_heads(options.gpus, *self.heads) else "pipeline"
         settings: dict[str, object] = {
             "uds": socket,
             "served-model-name": BASE,
@@ -42,7 +47,7 @@ class Launch:
             "dtype": self.precision,
             "max-model-len": self.window,
             "max-num-seqs": options.batch_size,
-            "tensor-parallel-size": options.gpus,
+            f"{split}-parallel-size": options.gpus,
             "distributed-executor-backend": "mp" if options.gpus > 1 else "uni",
             # Or it would take sampling defaults from the model's files.
             "generation-config": "vllm",
@@ -72,7 +77,9 @@ class Child:
         assert self._process.stdout
         async for raw in self._process.stdout:
             print(line := raw.decode(errors="replace").rstrip(), file=sys.stderr)
-            if "WARNING" not in line:
+            # Pydantic puts the reason on the line after its own name.
+            line = _INVALID_SETTING.sub(r"ValueError: \1", line)
+            if "WARNING" not in line and "ValidationError" not in line:
                 self._exception = self._exception or ((found := _EXCEPTION.search(line)) and found[1]) or ""
                 self._logged = self._logged or ((found := _LOGGED_ERROR.search(line)) and found[1]) or ""
 
