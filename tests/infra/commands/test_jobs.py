@@ -142,7 +142,12 @@ def unpack(bundle, folder):
 def test_a_recipe_means_the_same_after_it_is_sent(tmp_path, path):
     roles = [f"data.{role}=hf:owner/set:{role}" for role in ("train", "validation", "test")]
     sent = load_recipe(path, [*roles, "revision=0123456", "search.space.warmup={low: 1e-5, high: 0.2}"])
-    assert load_recipe(unpack(bundle_recipe(sent, "tune"), tmp_path)) == sent
+    arrived = load_recipe(unpack(bundle_recipe(sent, "tune"), tmp_path))
+    apart = {"generation": {"schema_file"}}
+    assert arrived.model_dump(exclude=apart) == sent.model_dump(exclude=apart)
+    if schema := sent.generation.schema_file:
+        copy = arrived.generation.schema_file
+        assert copy.is_relative_to(tmp_path) and copy.read_bytes() == schema.read_bytes()
 
 
 def test_local_files_go_along_and_their_content_names_the_job(tmp_path, base_model):
