@@ -8,7 +8,7 @@ import shutil
 import signal
 import socket
 import sys
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,10 +48,12 @@ def model_folder(scratch: Path) -> Path:
 
 
 @contextlib.asynccontextmanager
-async def running(scratch: Path, plan: WorkerPlan, handler_settings: Mapping[str, object]) -> AsyncIterator[TorchServe]:
+async def running(
+    scratch: Path, plan: WorkerPlan, handler_settings: Mapping[str, object], reserved: Set[int | None]
+) -> AsyncIterator[TorchServe]:
     """Runs TorchServe on the model in `model_folder(scratch)`, and ends it and its workers afterwards."""
     _register(model_folder(scratch), plan.workers, handler_settings)
-    inference, management, metrics, grpc_inference, grpc_management, worker = _free_ports(6)
+    inference, management, metrics, grpc_inference, grpc_management, worker = _free_ports(6, reserved)
     settings = {
         "inference_address": f"http://127.0.0.1:{inference}",
         "management_address": f"http://127.0.0.1:{management}",
@@ -154,6 +156,8 @@ def _environment(scratch: Path, threads: int) -> dict[str, str]:
     )
 
 
-def _free_ports(count: int) -> list[int]:
+def _free_ports(count: int, reserved: Set[int | None]) -> list[int]:
+    """The `reserved` ones are the gateway's, which it has not opened yet."""
     with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count + len(reserved))]
+        return [port for each in listeners if (port := each.getsockname()[1]) not in reserved][:count]

@@ -70,7 +70,8 @@ async def running(
         routes = TextRoutes(batcher, name, manifest)
     async with contextlib.AsyncExitStack() as stack:
         stack.callback((await asyncio.start_unix_server(pool.attend, address)).close)
-        server = await stack.enter_async_context(torchserve.running(scratch, plan, settings))
+        ports = {options.port, options.metrics_port, options.tls_port}
+        server = await stack.enter_async_context(torchserve.running(scratch, plan, settings, ports))
         stack.callback(asyncio.create_task(_keep_checking(pool)).cancel)
         yield Workers(routes, server, pool, plan)
 
