@@ -57,7 +57,8 @@ def fastest(model: Model, folder: Path, device: str | None = None, asked: str = 
 
 def choose_precisions(manifest: Manifest, device: str, asked: str, stored: Precision = "float32") -> list[Precision]:
     """What to try on this device, the fastest first."""
-    gated, usable = manifest.variants, list[Precision]()
+    gated = manifest.variants
+    usable: list[Precision]
     if device == "cpu":
         quick: list[Precision] = ["int8", "bfloat16", "float16"]
         usable = [*(each for each in quick if each in gated and has_kernels(getattr(torch, each))), "float32"]

@@ -12,7 +12,7 @@ import torch
 from tunedock.errors import UserError
 from tunedock.manifest import Generation, Manifest, Precision
 from tunedock.release import GeneratorFacts
-from tunedock_serving.archive import BASE_FOLDER
+from tunedock_serving.archive import weights_folder
 from tunedock_serving.engine.decoder import Decoder, attention_window
 from tunedock_serving.engine.drafting import Drafter, word_keys
 from tunedock_serving.engine.grouping import group_by_length
@@ -70,7 +70,7 @@ class Generator(Predictor):
     @classmethod
     def load(cls, folder: Path, manifest: Manifest, device: str | None = None, weights: Path | None = None) -> Model:
         if manifest.base_digest is not None:
-            weights = folder.with_name(BASE_FOLDER)
+            weights = weights_folder(folder, manifest)
         four_bit = weights is not None and cast(Generation, manifest.generation).four_bit
         module, absent = load_causal_lm(weights or folder, four_bit=four_bit)
         require_all(absent, weights or folder)

@@ -10,6 +10,7 @@ from tunedock.errors import UserError
 from tunedock.files import replacing
 from tunedock.recipe import Recipe, Training
 from tunedock.runs import Run, Trial
+from tunedock_serving.predictors.storage import precision_name
 from tunedock_training.data.sources import find_source
 from tunedock_training.data.survey import left_out_advice
 from tunedock_training.evidence import verdicts
@@ -55,7 +56,7 @@ def train_recipe(recipe: Recipe, out: Path | None, *, search: bool = False) -> R
 
 
 def _train(bench: Workbench, recipe: Recipe, run: Run, data_digests: dict[str, str], search: bool) -> None:
-    precision = str(choose_precision(recipe.training)).removeprefix("torch.")
+    precision = precision_name(choose_precision(recipe.training))
     print(
         f"Training {recipe.name} on {len(bench.task.train)} rows in {precision}, "
         f"validating on {len(bench.task.validation)}, in {run.folder}",
